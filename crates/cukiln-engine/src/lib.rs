@@ -1,0 +1,26 @@
+//! Steps, their keys, the content store and the scheduler. Knows nothing of CUDA.
+//!
+//! Callers are written in plain blocking style: a thread asks the [`Engine`] to run a [`Step`] and gets its
+//! [`Outcome`], from the store or from a process. The engine decides how many processes run at once, so every step of
+//! every caller is in one schedule. Relative paths mean the process's working directory.
+
+mod artifact;
+mod children;
+mod engine;
+mod files;
+mod graph;
+mod key;
+mod observe;
+mod slots;
+mod step;
+mod store;
+
+pub use artifact::Artifact;
+pub use children::Cancelled;
+pub use engine::{Engine, Event, Listener};
+pub use graph::run_graph;
+pub use key::{Digest, Key};
+pub use observe::Observer;
+pub use slots::Jobs;
+pub use step::{Outcome, STEP_DIR, Status, Step, in_step_dir};
+pub use store::{Store, Usage};

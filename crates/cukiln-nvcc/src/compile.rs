@@ -1,0 +1,208 @@
+//! One nvcc compile: an entry for the whole of it, in front of its plan's steps.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use cukiln_engine::{Artifact, Engine, Key, Outcome, STEP_DIR, Step};
+use cukiln_toolkit::is_script;
+
+use crate::depfile::nvcc_depfile;
+use crate::host::{environment_key, keyed_environment, processor_features};
+use crate::pipeline::Pipeline;
+use crate::plan::RESULT;
+use crate::{CommandLine, IncludeGraph, Plan, Role, strings};
+
+pub(crate) const INCLUDE_GRAPH: &str = "cukiln-includes";
+/// Outputs for the user are stored under their paths, after this mark.
+const DELIVERY: char = '>';
+const SEED_FLAGS: [&str; 2] = ["--frandom-seed", "-frandom-seed"];
+
+/// Why a command cannot be split into steps. nvcc itself can still run it.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unsupported(pub String);
+
+/// How the working directory appears in outputs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WorkingDirectory {
+    /// By its real name, as with plain nvcc.
+    Named,
+    /// Not at all, so that every checkout gets the same bytes. Debug information says `/proc/self/cwd`.
+    Hidden,
+}
+
+impl WorkingDirectory {
+    /// Compilers take the directory's name from `PWD` when that leads to it.
+    pub fn environment(self) -> Vec<(String, String)> {
+        let real = std::env::current_dir().unwrap_or_default();
+        let as_typed = std::env::var("PWD").ok().filter(|typed| Path::new(typed).canonicalize().is_ok_and(|it| it == real));
+        let name = match self {
+            Self::Named => as_typed.unwrap_or_else(|| real.to_string_lossy().into_owned()),
+            Self::Hidden => "/proc/self/cwd".into(),
+        };
+        [keyed_environment(), vec![("PWD".into(), name)]].concat()
+    }
+}
+
+pub struct Compiled {
+    pub outcome: Outcome,
+    pub includes: IncludeGraph,
+}
+
+impl Compiled {
+    pub(crate) fn new(outcome: Outcome) -> Result<Self> {
+        let graph = outcome.outputs.get(INCLUDE_GRAPH).map(Artifact::read).transpose()?;
+        Ok(Self { includes: graph.map(|bytes| postcard::from_bytes(&bytes)).transpose()?.unwrap_or_default(), outcome })
+    }
+
+    /// The object, PTX or other main output of a compile that succeeded.
+    pub fn result(&self) -> Option<&Artifact> {
+        self.outcome.outputs.get(RESULT).filter(|_| self.outcome.succeeded())
+    }
+
+    /// Each file that nvcc would have written, with its path.
+    pub fn deliveries(&self) -> impl Iterator<Item = (&Path, &Artifact)> {
+        let outputs = self.outcome.outputs.iter();
+        outputs.filter_map(|(name, artifact)| Some((Path::new(name.strip_prefix(DELIVERY)?), artifact)))
+    }
+}
+
+pub struct Nvcc<'e> {
+    pub engine: &'e Engine,
+    pub program: PathBuf,
+    pub directory: WorkingDirectory,
+}
+
+impl Nvcc<'_> {
+    /// Gives what `nvcc --keep --frandom-seed=SEED` gives, without writing it. The error may be [`Unsupported`].
+    pub fn compile(&self, line: &CommandLine, subject: &str) -> Result<Compiled> {
+        let mut key = environment_key("nvcc compile").text(&self.program).digest(&self.engine.digest(&self.program)?);
+        key = key.list(&line.args).list(self.directory.environment().into_iter().map(|(_, value)| value));
+        for file in &line.options_files {
+            key = key.digest(&self.engine.digest(file)?);
+        }
+        // Here the same words can give another plan, so the plan is part of the key.
+        let mut dry_run = None;
+        if line.depends_on_hardware() || is_script(&self.program) {
+            key = key.text(dry_run.insert(self.seeded_dry_run(line, subject)?)).list(processor_features()?);
+        }
+        Compiled::new(self.engine.cached(&key, "nvcc", subject, |observer| {
+            let plan = self.plan(line, &dry_run.map_or_else(|| self.seeded_dry_run(line, subject), Ok)?)?;
+            let mut pipeline = Pipeline::new(self.engine, &plan, subject, self.directory, &[])?;
+            pipeline.take_shortcuts();
+            let mut outcome = pipeline.run()?;
+            if let Some(result) = outcome.outputs.get(RESULT).cloned().filter(|_| outcome.succeeded()) {
+                line.options_files.iter().for_each(|file| observer.file(file));
+                let graph = postcard::to_stdvec(&pipeline.observe(observer)?)?;
+                outcome.outputs.insert(INCLUDE_GRAPH.into(), self.engine.artifact(&graph)?);
+                outcome.outputs.insert(format!("{DELIVERY}{}", plan.output), result);
+                if let Some(path) = &plan.depfile {
+                    let text = nvcc_depfile(line, &plan.output, &pipeline.files_read());
+                    outcome.outputs.insert(format!("{DELIVERY}{path}"), self.engine.artifact(&text)?);
+                }
+            }
+            Ok(outcome)
+        })?)
+    }
+
+    /// The same compile with no shortcut and no cache: the plan's commands, one after another, in one directory.
+    pub fn reference(&self, line: &CommandLine, subject: &str) -> Result<Outcome> {
+        let plan = self.plan(line, &self.seeded_dry_run(line, subject)?)?;
+        let mut script = String::from("set -e\n");
+        for command in &plan.commands {
+            let words = [&command.program].into_iter().chain(command.args.iter().filter(|arg| *arg != "-pipe"));
+            script.extend([&shlex::try_join(words.map(String::as_str))?, "\n"]);
+        }
+        let mut outcome = self.engine.execute(&Step {
+            kind: "verify",
+            subject: subject.to_owned(),
+            program: "/bin/sh".into(),
+            args: vec![cukiln_engine::in_step_dir("plan.sh")],
+            env: self.directory.environment(),
+            search_paths: plan.variables,
+            inputs: vec![("plan.sh".into(), self.engine.artifact(script.as_bytes())?)],
+            outputs: vec![RESULT.into()],
+            ..Step::default()
+        })?;
+        outcome.stderr.splice(0..0, plan.messages.into_bytes());
+        Ok(outcome)
+    }
+
+    /// Says how a compile differs from its reference, if it does.
+    pub fn verify(&self, line: &CommandLine, subject: &str, compiled: &Compiled) -> Result<Option<&'static str>> {
+        let (ours, reference) = (&compiled.outcome, self.reference(line, subject)?);
+        let digest = |outcome: &Outcome| outcome.outputs.get(RESULT).map(|result| result.digest);
+        // Without a seed, nvcc's own output differs from run to run.
+        let checks = [
+            (ours.status == reference.status, "exit status"),
+            (ours.messages() == reference.messages(), "messages"),
+            (digest(ours) == digest(&reference) || !self.takes_seed()?, "output"),
+        ];
+        Ok(checks.into_iter().find(|(is_same, _)| !is_same).map(|(_, what)| what))
+    }
+
+    fn plan(&self, line: &CommandLine, dry_run: &str) -> Result<Plan> {
+        let mut plan = Plan::parse(dry_run, &[])?;
+        if plan.with_role(Role::Nvlink).next().is_some() {
+            return Err(Unsupported("it links".into()).into());
+        }
+        if plan.depfile.is_some() && line.has(&["-odir", "--output-directory"]) {
+            return Err(Unsupported("it has both a dependency file and an output directory".into()).into());
+        }
+        for command in plan.commands.iter_mut().filter(|_| self.directory == WorkingDirectory::Hidden) {
+            if let Some(as_given) = command.value("--orig_src_file_name").map(str::to_owned) {
+                command.set_value("--orig_src_path_name", &as_given);
+            }
+        }
+        Ok(plan)
+    }
+
+    fn seeded_dry_run(&self, line: &CommandLine, subject: &str) -> Result<String> {
+        let mut args = line.args.clone();
+        if !line.has(&SEED_FLAGS) && self.takes_seed()? {
+            // Two objects with one seed could get one module id, which fails at a device link.
+            let output = line.value(&["-o", "--output-file"]).map_or_else(|| line.args.join(" "), str::to_owned);
+            let directory = self.directory.environment().pop().unwrap_or_default().1;
+            let seed = blake3::hash(Path::new(&directory).join(output).as_os_str().as_encoded_bytes());
+            args.push(format!("--frandom-seed={}", &seed.to_hex()[..16]));
+        }
+        self.dry_run(&args, subject)
+    }
+
+    pub(crate) fn dry_run(&self, args: &[String], subject: &str) -> Result<String> {
+        let args = [&strings(["--dryrun", "--keep", "--keep-dir", STEP_DIR]), args].concat();
+        let outcome = self.engine.execute(&self.step("plan", subject, args))?;
+        let text = String::from_utf8(outcome.stderr.clone()).ok().filter(|_| outcome.succeeded());
+        Ok(text.ok_or_else(|| Unsupported(format!("nvcc gives no plan: {}", outcome.messages().trim_end())))?)
+    }
+
+    /// nvcc itself, as a step.
+    pub fn step(&self, kind: &'static str, subject: &str, args: Vec<String>) -> Step {
+        let (program, env) = (self.program.clone(), self.directory.environment());
+        Step { kind, subject: subject.to_owned(), program, args, env, ..Step::default() }
+    }
+
+    /// What nvcc prints for a flag such as `--help`.
+    fn ask(&self, flag: &str) -> Result<String> {
+        let step = self.step("probe", "nvcc", strings([flag]));
+        let key = Key::new("nvcc answer").digest(&self.engine.digest(&self.program)?).text(flag);
+        let outcome = match is_script(&self.program) {
+            true => self.engine.execute(&step),
+            false => self.engine.cached(&key, step.kind, &step.subject, |_| self.engine.execute(&step)),
+        };
+        Ok(outcome?.messages())
+    }
+
+    /// The flag came with CUDA 12.9.
+    fn takes_seed(&self) -> Result<bool> {
+        Ok(self.ask("--help")?.contains(SEED_FLAGS[0]))
+    }
+
+    pub fn supported_archs(&self) -> Result<Vec<u32>> {
+        let answer = self.ask("--list-gpu-arch")?;
+        let mut archs: Vec<u32> = answer.lines().filter_map(|line| line.strip_prefix("compute_")?.parse().ok()).collect();
+        anyhow::ensure!(!archs.is_empty(), "`{}` lists no architectures:\n{answer}", self.program.display());
+        archs.sort();
+        Ok(archs)
+    }
+}

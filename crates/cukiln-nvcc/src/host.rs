@@ -1,0 +1,205 @@
+//! The host compiler: what it is made of, and compiles by it whose headers are discovered.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use cukiln_engine::{Engine, Key, Observer, Outcome, STEP_DIR, Step, in_step_dir};
+use serde::{Deserialize, Serialize};
+
+use crate::compile::{Compiled, INCLUDE_GRAPH};
+use crate::includes::SearchPath;
+use crate::plan::RESULT;
+use crate::{Unsupported, WorkingDirectory, parse_depfile, strings};
+
+pub(crate) const DEPENDENCIES: &str = "cukiln-dependencies";
+
+/// Variables that are known to change what a compiler does or prints. One that ends in `_` is a prefix.
+const KEYED_VARIABLES: &str = "CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH LIBRARY_PATH COMPILER_PATH GCC_ CCC_ NIX_ \
+    SOURCE_DATE_EPOCH LD_RUN_PATH LANG LANGUAGE LC_ NVCC_ NVVM_ NV_NVVM_ CUDAFE_FLAGS PTXAS_FLAGS CICC_ INCLUDES \
+    SYSTEM_INCLUDES LIBRARIES NVVMIR_LIBRARY_DIR CONDA_BUILD_SYSROOT";
+
+/// Flags that read or write files which no dependency list names, or that change the form of the output.
+const UNTRACKED_FLAG_PREFIXES: &str = "@ -M -P -H -d -I- -iprefix -iwithprefix -specs --specs -wrapper -Xclang \
+    -Xassembler -Xpreprocessor -Wp,-M -Wp,-I -Wp,-i -Wa,-a -Wa,-I -aux-info -save-temps --save-temps -coverage --coverage \
+    -gsplit-dwarf -include-pch -fauto-profile -fbranch-probabilities -fcallgraph-info -fcs-profile -fdirectives-only \
+    -fdump -fmem-report -fmodules -fopt-info -fpch -fplugin -fprofile -fsanitize-blacklist -fsanitize-ignorelist \
+    -fsave-optimization-record -fstack-usage -ftest-coverage -ftime- -fxray --include- --config";
+
+/// Flags that move the compiler's own tools or headers.
+const SEARCH_FLAG_PREFIXES: &str = "-B --sysroot -isysroot -nostdinc -stdlib --target -target --gcc-toolchain -m32";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HostCompiler {
+    pub program: PathBuf,
+    pub is_clang: bool,
+    pub major_version: u32,
+    /// Its own header directories, those that do not exist yet too.
+    pub include_dirs: Vec<PathBuf>,
+    pub library_dirs: Vec<PathBuf>,
+    /// The programs that the driver runs to compile, and to link.
+    pub(crate) compile_tools: Vec<PathBuf>,
+    pub link_tools: Vec<PathBuf>,
+    version: String,
+}
+
+pub(crate) fn keyed_environment() -> Vec<(String, String)> {
+    let is_keyed = |name: &str| {
+        KEYED_VARIABLES.split_whitespace().any(|known| name == known || (known.ends_with('_') && name.starts_with(known)))
+    };
+    let all = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    let mut keyed: Vec<_> = all.filter(|(name, _)| is_keyed(name)).collect();
+    keyed.sort();
+    keyed
+}
+
+/// A key that covers the environment in which tools are found and run.
+pub(crate) fn environment_key(kind: &str) -> Key {
+    let variables = keyed_environment().into_iter().flat_map(|(name, value)| [name, value]);
+    Key::new(kind).list(variables).text(std::env::var_os("PATH").unwrap_or_default())
+}
+
+/// Records that no directory on PATH has gained or lost a program.
+pub(crate) fn observe_path_lookup(program: &str, observer: &mut Observer) {
+    for directory in std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()) {
+        observer.exists(&directory, program);
+    }
+}
+
+pub(crate) fn check_flags(args: &[String]) -> Result<(), Unsupported> {
+    let is_untracked =
+        |arg: &&String| *arg == "-v" || UNTRACKED_FLAG_PREFIXES.split_whitespace().any(|prefix| arg.starts_with(prefix));
+    match args.iter().find(is_untracked) {
+        Some(flag) => Err(Unsupported(format!("the host compiler's `{flag}` acts outside the plan"))),
+        None => Ok(()),
+    }
+}
+
+impl HostCompiler {
+    /// Asks the compiler about itself, once for each version of it. Of `args`, only those that move its files matter.
+    pub fn probe(engine: &Engine, program: &Path, args: &[String]) -> Result<Self> {
+        let is_search_flag = |arg: &str| SEARCH_FLAG_PREFIXES.split_whitespace().any(|prefix| arg.starts_with(prefix));
+        let takes_value = |index: usize| matches!(&*args[index], "-B" | "--sysroot" | "-isysroot" | "-target");
+        let kept = args.iter().enumerate().filter(|&(index, arg)| is_search_flag(arg) || (index > 0 && takes_value(index - 1)));
+        let flags: Vec<_> = kept.map(|(_, arg)| arg.clone()).collect();
+        let key = environment_key("host compiler").text(program).list(&flags);
+        let outcome = engine.cached(&key, "probe", &program.to_string_lossy(), |observer| {
+            let compiler = Self::ask(engine, program, &flags)?;
+            compiler.observe(observer);
+            compiler.link_tools.iter().for_each(|tool| observer.file(tool));
+            observe_path_lookup("ld", observer);
+            if !flags.is_empty() {
+                observer.working_directory();
+            }
+            Ok(Outcome { stdout: postcard::to_stdvec(&compiler)?, ..Outcome::default() })
+        })?;
+        Ok(postcard::from_bytes(&outcome.stdout)?)
+    }
+
+    fn ask(engine: &Engine, program: &Path, flags: &[String]) -> Result<Self> {
+        let ask = |question: Vec<String>| {
+            let outcome = engine.execute(&Step {
+                kind: "probe",
+                subject: program.display().to_string(),
+                priority: u32::MAX,
+                program: program.to_owned(),
+                args: [flags, &question].concat(),
+                env: vec![("LC_ALL".into(), "C".into())],
+                ..Step::default()
+            })?;
+            if !outcome.succeeded() {
+                bail!("`{}` does not work as a C++ compiler:\n{}", program.display(), outcome.messages());
+            }
+            Ok(outcome.messages())
+        };
+        let report = ask(strings(["-v", "-E", "-x", "c++", "/dev/null"]))?;
+        let version = report.lines().find(|line| line.starts_with("gcc version") || line.contains("clang version"));
+        let version = version.with_context(|| format!("`{}` is neither GCC nor clang", program.display()))?;
+        let searched = report.lines().skip_while(|line| !line.starts_with("#include <...>")).skip(1);
+        let searched = searched.map_while(|line| line.strip_prefix(' '));
+        let absent = report.lines().filter_map(|line| line.strip_prefix("ignoring nonexistent directory "));
+        let tools = |names: &[&str]| -> Result<Vec<PathBuf>> {
+            let paths = names.iter().map(|name| ask(vec![format!("-print-prog-name={name}")]));
+            Ok(paths.collect::<Result<Vec<_>>>()?.iter().filter_map(|path| which::which(path.trim()).ok()).collect())
+        };
+        let directories = ask(strings(["-print-search-dirs"]))?;
+        let library_dirs = directories.lines().find_map(|line| line.strip_prefix("libraries: =")).unwrap_or_default();
+        let number = version.split_once("version ").and_then(|(_, rest)| rest.split('.').next()?.parse().ok());
+        Ok(Self {
+            program: program.to_owned(),
+            is_clang: version.contains("clang"),
+            major_version: number.unwrap_or_default(),
+            include_dirs: searched.chain(absent.map(|quoted| quoted.trim_matches('"'))).map(PathBuf::from).collect(),
+            library_dirs: std::env::split_paths(library_dirs).collect(),
+            compile_tools: tools(&["cc1plus", "cc1", "as"])?,
+            link_tools: tools(&["collect2", "ld"])?,
+            version: version.to_owned(),
+        })
+    }
+
+    pub(crate) fn observe(&self, observer: &mut Observer) {
+        self.compile_tools.iter().chain([&self.program]).for_each(|tool| observer.file(tool));
+        observe_path_lookup("as", observer);
+    }
+
+    pub(crate) fn step(&self, kind: &'static str, subject: &str, args: &[String], directory: WorkingDirectory) -> Step {
+        Step {
+            kind,
+            subject: subject.to_owned(),
+            program: self.program.clone(),
+            tools: self.compile_tools.clone(),
+            // A pipe would take the place of the step's directory as the assembler's input. It changes no output.
+            args: args.iter().filter(|arg| *arg != "-pipe").cloned().collect(),
+            env: directory.environment(),
+            ..Step::default()
+        }
+    }
+
+    /// Compiles one C or C++ file. `args` has no `-o`.
+    pub fn compile(&self, engine: &Engine, args: &[String], subject: &str, directory: WorkingDirectory) -> Result<Compiled> {
+        let mut step = self.step("compile", subject, &[args, &strings(["-o", &in_step_dir(RESULT)])].concat(), directory);
+        step.outputs.push(RESULT.into());
+        Compiled::new(self.run_compile(engine, step, &[])?)
+    }
+
+    /// Runs a compile step. Its messages may quote `quoted_sources`, which it does not otherwise read.
+    pub(crate) fn run_compile(&self, engine: &Engine, mut step: Step, quoted_sources: &[PathBuf]) -> Result<Outcome> {
+        let is_tracked = check_flags(&step.args).is_ok();
+        step.args.extend(strings(["-MD", "-MF", &in_step_dir(DEPENDENCIES)]));
+        step.outputs.push(DEPENDENCIES.into());
+        let mut key = engine.key_of(&step)?.text(&self.version);
+        if step.args.iter().any(|arg| arg.starts_with("-m") && arg.ends_with("=native")) {
+            key = key.list(processor_features()?);
+        }
+        engine.cached(&key, step.kind, &step.subject, |observer| {
+            let mut outcome = engine.execute(&step)?;
+            if outcome.succeeded() {
+                let graph = SearchPath::new(&step.args, &self.include_dirs).observe(&headers_of(&outcome)?, observer);
+                outcome.outputs.insert(INCLUDE_GRAPH.into(), engine.artifact(&postcard::to_stdvec(&graph)?)?);
+            }
+            if !outcome.is_clean() {
+                quoted_sources.iter().for_each(|source| observer.file(source));
+            }
+            let embeds_a_file = |(_, input): &(_, cukiln_engine::Artifact)| {
+                input.read().is_ok_and(|text| memchr::memmem::find(&text, b".incbin").is_some())
+            };
+            if !is_tracked || step.inputs.iter().any(embeds_a_file) {
+                observer.never_reuse();
+            }
+            Ok(outcome)
+        })
+    }
+}
+
+/// The files outside its own directory that a compile step read.
+pub(crate) fn headers_of(outcome: &Outcome) -> Result<Vec<PathBuf>> {
+    let mut files = parse_depfile(&outcome.outputs[DEPENDENCIES].read()?);
+    files.retain(|file| !file.starts_with(STEP_DIR));
+    Ok(files)
+}
+
+pub(crate) fn processor_features() -> Result<Vec<String>> {
+    let report = fs_err::read_to_string("/proc/cpuinfo")?;
+    let fields = ["vendor_id", "cpu family", "model", "flags", "cache size", "Features", "CPU "];
+    let first_processor = report.lines().take_while(|line| !line.is_empty());
+    Ok(first_processor.filter(|line| fields.iter().any(|field| line.starts_with(field))).map(str::to_owned).collect())
+}

@@ -1,0 +1,162 @@
+//! Records what a compile's headers depend on: their contents, and every place where another file could shadow one.
+//!
+//! No compiler reports where it looked in vain, so the names are read from the files themselves and looked up again.
+
+use std::path::{Path, PathBuf};
+
+use cukiln_engine::Observer;
+use memchr::{memchr, memmem, memrchr};
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
+
+use crate::libraries::normalise;
+
+/// Text that makes the output depend on the clock, or on a file that only the assembler reads.
+const UNTRACKABLE: [&str; 5] = ["__DATE__", "__TIME__", "__TIMESTAMP__", ".incbin", ".include \\\""];
+
+/// Which of the user's files a compile read, and which includes which. Paths are relative and normalised.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct IncludeGraph {
+    pub files: Vec<PathBuf>,
+    pub includes: Vec<Include>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Include {
+    pub from: PathBuf,
+    pub line: usize,
+    pub to: PathBuf,
+    /// Outside any `#if` and any comment, so the preprocessor certainly acted on it.
+    pub certain: bool,
+}
+
+#[derive(Default)]
+pub struct SearchPath {
+    quote_dirs: Vec<PathBuf>,
+    dirs: Vec<PathBuf>,
+    /// Names given to `-include`.
+    forced: Vec<String>,
+}
+
+impl SearchPath {
+    pub fn new(args: &[String], compiler_dirs: &[PathBuf]) -> Self {
+        let values = |flag: &'static str| {
+            args.iter().enumerate().filter_map(move |(index, arg)| match arg.strip_prefix(flag)? {
+                "" => args.get(index + 1).cloned(),
+                joined => Some(joined.to_owned()),
+            })
+        };
+        let user_dirs = values("-I").chain(values("-isystem")).map(PathBuf::from);
+        Self {
+            quote_dirs: values("-iquote").map(PathBuf::from).collect(),
+            dirs: user_dirs.chain(compiler_dirs.iter().cloned()).chain(values("-idirafter").map(PathBuf::from)).collect(),
+            forced: values("-include").chain(values("-imacros")).collect(),
+        }
+    }
+
+    /// Observes `files` and their lookups, and returns the graph of those with relative paths.
+    pub fn observe(&self, files: &[PathBuf], observer: &mut Observer) -> IncludeGraph {
+        let mut lookup = Lookup { search: self, observer, angled: FxHashMap::default() };
+        let mut graph = IncludeGraph::default();
+        let mut explained = FxHashSet::default();
+        let read: FxHashSet<_> = files.iter().map(|file| normalise(file)).collect();
+        for name in &self.forced {
+            explained.extend(lookup.find(Some(Path::new("")), name));
+        }
+        for file in files {
+            let text = std::fs::read(file).unwrap_or_default();
+            lookup.observer.file(file);
+            if UNTRACKABLE.iter().any(|word| mentions_in_code(&text, word)) {
+                lookup.observer.never_reuse();
+            }
+            for directive in directives(&text) {
+                let found = lookup.find(file.parent().filter(|_| directive.quoted), directive.name);
+                let Some(to) = found.filter(|found| read.contains(found) && directive.includes) else { continue };
+                if file.is_relative() && to.is_relative() {
+                    let line = memchr::memchr_iter(b'\n', &text[..directive.offset]).count() + 1;
+                    let certain = is_certain(&text[..directive.offset]);
+                    graph.includes.push(Include { from: normalise(file), line, to: to.clone(), certain });
+                }
+                explained.insert(to);
+            }
+        }
+        // A name that a macro built is in no file's text. It is what follows some directory in the path that it led to.
+        let includers: FxHashSet<_> = files.iter().filter(|file| file.is_relative()).filter_map(|it| it.parent()).collect();
+        for file in files.iter().skip(1).filter(|file| !explained.contains(&normalise(file))) {
+            let directories = self.quote_dirs.iter().chain(&self.dirs);
+            let names = directories.filter_map(|it| Some(normalise(file).strip_prefix(normalise(it)).ok()?.to_owned()));
+            for name in names.filter_map(|name| name.into_os_string().into_string().ok()) {
+                includers.iter().for_each(|includer| drop(lookup.find(Some(includer), &name)));
+                lookup.find(Some(Path::new("")), &name);
+            }
+        }
+        graph.files = files.iter().filter(|file| file.is_relative()).map(|file| normalise(file)).collect();
+        graph
+    }
+}
+
+struct Lookup<'a, 'e> {
+    search: &'a SearchPath,
+    observer: &'a mut Observer<'e>,
+    angled: FxHashMap<String, Option<PathBuf>>,
+}
+
+impl Lookup<'_, '_> {
+    /// Looks in every directory, not only up to the first hit: `#include_next`, and the compiler's reordering of
+    /// system directories, can both reach further.
+    fn find(&mut self, quoted_from: Option<&Path>, name: &str) -> Option<PathBuf> {
+        let mut first_hit = |directories: &mut dyn Iterator<Item = &Path>| {
+            let hits: Vec<_> = directories.filter(|directory| self.observer.exists(directory, name)).collect();
+            hits.first().map(|directory| normalise(&directory.join(name)))
+        };
+        let quote_dirs = self.search.quote_dirs.iter().map(PathBuf::as_path);
+        let quoted = quoted_from.and_then(|own| first_hit(&mut [own].into_iter().chain(quote_dirs)));
+        if !self.angled.contains_key(name) {
+            self.angled.insert(name.to_owned(), first_hit(&mut self.search.dirs.iter().map(PathBuf::as_path)));
+        }
+        quoted.or_else(|| self.angled[name].clone())
+    }
+}
+
+struct Directive<'t> {
+    offset: usize,
+    name: &'t str,
+    quoted: bool,
+    /// False for `__has_include`, which only looks.
+    includes: bool,
+}
+
+fn directives(text: &[u8]) -> impl Iterator<Item = Directive<'_>> {
+    memmem::find_iter(text, b"include").filter_map(|offset| {
+        let includes = text[..offset].trim_ascii_end().ends_with(b"#");
+        let rest = &text[offset + "include".len()..];
+        let rest = rest.strip_prefix(b"_next").unwrap_or(rest).trim_ascii_start();
+        let rest = if includes { rest } else { rest.strip_prefix(b"(")?.trim_ascii_start() };
+        let (&open, rest) = rest.split_first().filter(|(open, _)| matches!(open, b'"' | b'<'))?;
+        let length = memchr::memchr2(if open == b'"' { b'"' } else { b'>' }, b'\n', rest)?;
+        Some(Directive { offset, name: str::from_utf8(&rest[..length]).ok()?, quoted: open == b'"', includes })
+    })
+}
+
+fn line_before(text: &[u8]) -> &[u8] {
+    &text[memrchr(b'\n', text).map_or(0, |newline| newline + 1)..]
+}
+
+/// Comments in the toolkit's headers mention the date macros, and must not switch caching off.
+fn mentions_in_code(text: &[u8], word: &str) -> bool {
+    memmem::find_iter(text, word).any(|offset| {
+        let line = line_before(&text[..offset]).trim_ascii_start();
+        !line.starts_with(b"//") && !(line.starts_with(b"* ") && memchr(b'=', line).is_none())
+    })
+}
+
+/// Whether a directive after `before` is outside comments and conditions, an include guard aside.
+fn is_certain(before: &[u8]) -> bool {
+    let in_comment = memmem::rfind(before, b"/*") > memmem::rfind(before, b"*/");
+    let lines = before.split(|&byte| byte == b'\n').filter_map(|line| line.trim_ascii().strip_prefix(b"#"));
+    let lines: Vec<_> = lines.map(<[u8]>::trim_ascii).collect();
+    let has_guard = matches!(lines[..], [first, second, ..] if first.starts_with(b"ifndef") && second.starts_with(b"define"));
+    let count = |word: &[u8]| lines.iter().filter(|line| line.starts_with(word)).count();
+    let starts_line = line_before(before).trim_ascii().ends_with(b"#") && line_before(before).trim_ascii().len() == 1;
+    starts_line && !in_comment && count(b"if") <= count(b"endif") + usize::from(has_guard)
+}

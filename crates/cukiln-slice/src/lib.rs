@@ -1,0 +1,43 @@
+//! Preprocessed C++ in, the reachable part out.
+//!
+//! A device pass spends most of its time parsing library headers that the code never uses. This crate blanks the
+//! library declarations that no kept name reaches. Names are compared by spelling alone, so every overload and every
+//! namesake of a used name stays. User code, and any shape that is not positively recognised, is never dropped.
+
+mod declaration;
+mod emit;
+mod emitters;
+mod items;
+mod lex;
+mod names;
+mod reach;
+mod syntax;
+
+/// Who wrote a file. The order is from least to most droppable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Origin {
+    /// The project or a third party: never dropped.
+    User,
+    /// The CUDA toolkit, whose unused code can still emit kernels.
+    Toolkit,
+    /// The C and C++ libraries, which know nothing of kernels.
+    System,
+}
+
+pub struct Options<'a> {
+    /// Classifies the path in a line marker.
+    pub origin_of: &'a dyn Fn(&[u8]) -> Origin,
+    /// Relocatable code emits the local statics of functions that nothing calls.
+    pub relocatable: bool,
+}
+
+/// Slices the input of a device pass, keeping the file, line and column of every token that stays.
+///
+/// Returns `None` for text that is not balanced, preprocessed C++: the compiler should see that whole.
+pub fn slice(text: &[u8], options: &Options) -> Option<Vec<u8>> {
+    let source = lex::lex(text, options.origin_of)?;
+    let mut items = items::parse(&source);
+    emitters::pin(&source, &mut items, options.relocatable);
+    let kept = reach::kept_tokens(&source, &items);
+    Some(emit::emit(&source, &kept))
+}

@@ -1,0 +1,119 @@
+//! Follows names from the pinned items to everything that they can reach.
+
+use crate::items::Item;
+use crate::lex::{Source, is_word_byte};
+use crate::names::*;
+
+/// What the language and the CUDA front end look up without the code spelling it.
+const UNSPELLED_NAMES: &str = "begin end get tuple_size tuple_element type value initializer_list type_info bad_cast \
+    bad_typeid size_t ptrdiff_t nullptr_t align_val_t nothrow_t destroying_delete_t byte source_location __impl \
+    strong_ordering weak_ordering partial_ordering coroutine_traits coroutine_handle promise_type from_address \
+    await_ready await_suspend await_resume await_transform initial_suspend final_suspend get_return_object \
+    return_void return_value yield_value unhandled_exception terminate memcpy memmove memset malloc free printf \
+    vprintf dim3 uint3 cudaStream_t cudaError_t cudaLaunchDeviceV2 cudaGetParameterBufferV2";
+const UNSPELLED_PREFIXES: &[&str] = &["__cuda", "__cxa_"];
+const ALIAS_ATTRIBUTES: &[&str] = &["alias", "__alias__", "weakref", "__weakref__", "ifunc", "__ifunc__"];
+
+/// For each token, whether it stays.
+pub fn kept_tokens(source: &Source, items: &[Item]) -> Vec<bool> {
+    let mut reach = Reach::new(source, items);
+    reach.name_roots();
+    while let Some(id) = reach.candidates.pop() {
+        if !reach.kept[id] && reach.is_needed(&items[id]) {
+            reach.keep(id);
+        }
+    }
+    let mut tokens = vec![true; source.symbols.len()];
+    for (item, _) in items.iter().zip(&reach.kept).filter(|(_, kept)| !**kept) {
+        tokens[item.tokens.clone()].fill(false);
+    }
+    tokens
+}
+
+struct Reach<'s, 'a> {
+    source: &'s Source<'a>,
+    items: &'s [Item],
+    named: Vec<bool>,
+    kept: Vec<bool>,
+    waiting: Vec<Vec<usize>>,
+    candidates: Vec<usize>,
+    /// Words that make the strings beside them names.
+    quoting_words: Vec<Symbol>,
+}
+
+impl<'s, 'a> Reach<'s, 'a> {
+    fn new(source: &'s Source<'a>, items: &'s [Item]) -> Self {
+        let mut waiting = vec![Vec::new(); source.names.count()];
+        for (id, item) in items.iter().enumerate().filter(|(_, item)| !item.pinned) {
+            for &name in item.names.iter().chain(&item.needs) {
+                waiting[name as usize].push(id);
+            }
+        }
+        let aliases = ALIAS_ATTRIBUTES.iter().filter_map(|word| source.names.find(word.as_bytes()));
+        Self {
+            source,
+            items,
+            named: vec![false; source.names.count()],
+            kept: vec![false; items.len()],
+            waiting,
+            candidates: (0..items.len()).filter(|&id| items[id].pinned).collect(),
+            quoting_words: aliases.chain([ASM]).collect(),
+        }
+    }
+
+    fn name_roots(&mut self) {
+        let source = self.source;
+        UNSPELLED_NAMES.split_whitespace().for_each(|name| self.name_spelling(name.as_bytes()));
+        source.pragma_names.iter().for_each(|&symbol| self.name(symbol));
+        for symbol in 0..source.names.count() as Symbol {
+            let spelling = source.names.spelling(symbol);
+            // `__cuda_` is libcu++'s own prefix.
+            let is_runtime_hook = UNSPELLED_PREFIXES.iter().any(|prefix| spelling.starts_with(prefix.as_bytes()));
+            if is_runtime_hook && !spelling.starts_with(b"__cuda_") {
+                self.name(symbol);
+            }
+        }
+    }
+
+    fn is_needed(&self, item: &Item) -> bool {
+        let named = |name: &Symbol| self.named[*name as usize];
+        let wanted = (item.names.is_empty() || item.names.iter().any(named)) && item.needs.iter().all(named);
+        (item.pinned || wanted) && item.parent.is_none_or(|parent| self.kept[parent])
+    }
+
+    fn keep(&mut self, id: usize) {
+        let (source, items) = (self.source, self.items);
+        self.kept[id] = true;
+        self.candidates.extend(&items[id].members);
+        let mut in_quoted_names = false;
+        for index in items[id].own_tokens(items).flatten() {
+            match source.symbols[index] {
+                SEMICOLON => in_quoted_names = false,
+                STRING if in_quoted_names => {
+                    source.token_text(index).split(|&byte| !is_word_byte(byte)).for_each(|word| self.name_spelling(word))
+                }
+                symbol => {
+                    in_quoted_names |= self.quoting_words.contains(&symbol);
+                    self.name(symbol);
+                }
+            }
+        }
+    }
+
+    fn name(&mut self, symbol: Symbol) {
+        if std::mem::replace(&mut self.named[symbol as usize], true) {
+            return;
+        }
+        self.candidates.append(&mut self.waiting[symbol as usize]);
+        // A built-in becomes a call of the library function of the same name.
+        if let Some(function) = self.source.names.spelling(symbol).strip_prefix(b"__builtin_") {
+            self.name_spelling(function);
+        }
+    }
+
+    fn name_spelling(&mut self, spelling: &[u8]) {
+        if let Some(symbol) = self.source.names.find(spelling) {
+            self.name(symbol);
+        }
+    }
+}

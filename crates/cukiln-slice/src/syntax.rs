@@ -1,0 +1,139 @@
+//! Small pieces of C++ grammar, as moves from one token index to another. `None` means "not recognised".
+
+use std::ops::Range;
+
+use crate::lex::Source;
+use crate::names::*;
+
+impl Source<'_> {
+    pub fn at(&self, index: usize) -> Symbol {
+        self.symbols.get(index).copied().unwrap_or(END)
+    }
+
+    /// Steps over one token, or over a whole bracketed group.
+    pub fn next(&self, index: usize) -> usize {
+        match self.at(index) {
+            OPEN_PAREN | OPEN_BRACKET | OPEN_BRACE => self.partners[index] as usize + 1,
+            _ => index + 1,
+        }
+    }
+
+    /// The tokens inside the group that opens at `index`.
+    pub fn inside(&self, index: usize) -> Range<usize> {
+        index + 1..self.next(index) - 1
+    }
+
+    pub fn token_text(&self, index: usize) -> &[u8] {
+        let end = self.starts.get(index + 1).map_or(self.text.len(), |&next| next as usize);
+        &self.text[self.starts[index] as usize..end]
+    }
+
+    /// Steps over the angle brackets that open at `open`. A bare comparison inside leaves them unbalanced.
+    pub fn after_angles(&self, open: usize) -> Option<usize> {
+        let mut depth = 1;
+        let mut index = open + 1;
+        while depth > 0 {
+            match self.at(index) {
+                LESS if self.opens_angles(index) => depth += 1,
+                GREATER => depth -= 1,
+                OPEN_BRACE if self.at(index - 1) == CLOSE_PAREN => return None,
+                SEMICOLON | CLOSE_PAREN | CLOSE_BRACKET | CLOSE_BRACE | OPERATOR | END => return None,
+                _ => {}
+            }
+            index = self.next(index);
+        }
+        Some(index)
+    }
+
+    fn opens_angles(&self, index: usize) -> bool {
+        let before = self.at(index - 1);
+        is_identifier(before) || before == TEMPLATE
+    }
+
+    /// Steps over an identifier and its template arguments, if it has any.
+    pub fn after_template_id(&self, identifier: usize) -> Option<usize> {
+        if self.at(identifier + 1) == LESS { self.after_angles(identifier + 1) } else { Some(identifier + 1) }
+    }
+
+    /// Splits parameters or template arguments at their commas.
+    pub fn split_list(&self, list: Range<usize>) -> Option<Vec<Range<usize>>> {
+        let mut parts = Vec::new();
+        let (mut start, mut index) = (list.start, list.start);
+        while index < list.end {
+            index = match self.at(index) {
+                COMMA => {
+                    parts.push(start..index);
+                    start = index + 1;
+                    start
+                }
+                LESS if self.opens_angles(index) => self.after_angles(index)?,
+                _ => self.next(index),
+            };
+        }
+        parts.push(start..list.end);
+        (index == list.end).then_some(parts)
+    }
+
+    /// Steps over a requires-clause: primary expressions joined by `&&` and `||`.
+    pub fn after_requires_clause(&self, keyword: usize) -> Option<usize> {
+        let mut index = keyword;
+        loop {
+            index += 1;
+            index = match self.at(index) {
+                OPEN_PAREN => self.next(index),
+                REQUIRES if self.at(index + 1) == OPEN_PAREN => self.next(self.next(index + 1)),
+                REQUIRES => self.next(index + 1),
+                _ => self.after_qualified_name(index)?,
+            };
+            if !matches!(self.at(index), AND | OR) {
+                return Some(index);
+            }
+        }
+    }
+
+    fn after_qualified_name(&self, start: usize) -> Option<usize> {
+        let mut index = start + usize::from(self.at(start) == SCOPE);
+        loop {
+            if !is_identifier(self.at(index)) {
+                return None;
+            }
+            index = self.after_template_id(index)?;
+            if self.at(index) != SCOPE {
+                return Some(index);
+            }
+            index += 1;
+        }
+    }
+
+    /// Steps over the `;` that ends the statement in which `index` stands.
+    pub fn after_semicolon(&self, mut index: usize) -> Option<usize> {
+        loop {
+            match self.at(index) {
+                SEMICOLON => return Some(index + 1),
+                CLOSE_BRACE | END => return None,
+                _ => index = self.next(index),
+            }
+        }
+    }
+
+    /// Where a declaration of unknown shape has certainly ended. It may swallow its neighbours, which keeps them.
+    pub fn after_unknown(&self, start: usize) -> usize {
+        let mut index = start;
+        loop {
+            let symbol = self.at(index);
+            if index > start && matches!(symbol, CLOSE_BRACE | END) {
+                return index;
+            }
+            index = self.next(index);
+            let starts_afresh = matches!(self.at(index), TEMPLATE | NAMESPACE | USING | ACCESS);
+            if symbol == SEMICOLON || (symbol == OPEN_BRACE && starts_afresh) {
+                return index;
+            }
+        }
+    }
+
+    /// Whether the tokens hold a one-word attribute, as `__attribute__((global))` holds `global`.
+    pub fn has_attribute(&self, mut tokens: Range<usize>, word: Symbol) -> bool {
+        tokens.any(|index| self.symbols[index] == word && index >= 3 && self.symbols[index - 3] == ATTRIBUTE)
+    }
+}

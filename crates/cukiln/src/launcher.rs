@@ -1,0 +1,105 @@
+//! The drop-in nvcc. Whatever cannot be split into steps is handed to nvcc itself, unchanged.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use cukiln_engine::{Event, Jobs, Listener, Status};
+use cukiln_nvcc::{CommandLine, Nvcc, Unsupported, WorkingDirectory};
+use cukiln_toolkit::{Installer, find_or_install};
+
+use crate::log::Log;
+use crate::session;
+
+pub struct Launch<'a> {
+    /// Absent when cukiln is to find the toolkit.
+    nvcc: Option<&'a Path>,
+    args: &'a [OsString],
+}
+
+impl<'a> Launch<'a> {
+    /// `nvcc ARGS` through a link, `cukiln nvcc ARGS`, or `cukiln /path/to/nvcc ARGS`.
+    pub fn recognise(args: &'a [OsString]) -> Option<Self> {
+        let is_nvcc = |arg: &OsString| Path::new(arg).file_name().is_some_and(|it| it.to_string_lossy().contains("nvcc"));
+        match args {
+            [own, args @ ..] if Path::new(own).ends_with("nvcc") => Some(Self { nvcc: None, args }),
+            [_, first, args @ ..] if first == "nvcc" => Some(Self { nvcc: None, args }),
+            [_, first, args @ ..] if is_nvcc(first) && !first.to_string_lossy().starts_with('-') => {
+                Some(Self { nvcc: Some(Path::new(first)), args })
+            }
+            _ => None,
+        }
+    }
+
+    pub fn run(&self, jobserver: Option<jobserver::Client>) -> ExitCode {
+        self.try_run(jobserver).unwrap_or_else(|error| {
+            eprintln!("cukiln: {error:#}");
+            ExitCode::FAILURE
+        })
+    }
+
+    fn try_run(&self, jobserver: Option<jobserver::Client>) -> Result<ExitCode> {
+        let nvcc = self.find_nvcc()?;
+        let log = Arc::new(Log::from_env()?);
+        let error = match self.compile(&nvcc, jobserver, log.clone()) {
+            Ok(code) => return Ok(code),
+            Err(error) => error,
+        };
+        if let Some(signal) = session::stopped_by() {
+            return Ok(ExitCode::from(128 + signal as u8));
+        }
+        log.hear(Event::Note { subject: "nvcc", text: &format!("run whole, because {error:#}") });
+        Err(Command::new(&nvcc).args(self.args).exec()).with_context(|| format!("cannot run `{}`", nvcc.display()))
+    }
+
+    fn find_nvcc(&self) -> Result<PathBuf> {
+        let named = self.nvcc.map(|nvcc| which::which(nvcc).with_context(|| format!("cannot find `{}`", nvcc.display())));
+        match named.transpose()?.filter(|nvcc| !cukiln_toolkit::is_cukiln(nvcc)) {
+            Some(nvcc) => Ok(nvcc),
+            None => Ok(find_or_install(None, &Installer::new(|line| eprintln!("{line}"))?)?.nvcc),
+        }
+    }
+
+    /// Prints nothing until it is sure to finish, so that after an error nvcc can start afresh.
+    fn compile(&self, program: &Path, jobserver: Option<jobserver::Client>, log: Arc<Log>) -> Result<ExitCode> {
+        let args: Option<Vec<_>> = self.args.iter().map(|arg| arg.to_str().map(str::to_owned)).collect();
+        let line = CommandLine::parse(&args.ok_or_else(|| Unsupported("an argument is not UTF-8".into()))?)?;
+        if let Some(stream) = line.args.iter().find(|arg| *arg == "-" || arg.starts_with("/dev/") && !arg.starts_with("/dev/shm/")) {
+            return Err(Unsupported(format!("`{stream}` is not a plain file")).into());
+        }
+        // The build tool above decides how much runs at once. Without its word, or the user's, one step at a time.
+        let jobs = match (jobserver, line.threads) {
+            (Some(client), _) => Jobs::Jobserver(client),
+            (None, Some(0)) => Jobs::Count(session::cores()),
+            (None, threads) => Jobs::Count(threads.unwrap_or(1)),
+        };
+        let engine = session::start_engine(jobs, log)?;
+        let nvcc = Nvcc { engine: &engine, program: program.to_owned(), directory: WorkingDirectory::Named };
+        let source = line.args.iter().rfind(|arg| [".cu", ".cpp", ".cc", ".c"].iter().any(|it| arg.ends_with(it)));
+        let subject = source.map_or("nvcc", String::as_str);
+        let compiled = nvcc.compile(&line, subject)?;
+        let verifies = std::env::var_os("CUKILN_VERIFY").is_some_and(|value| value == "1");
+        if verifies && let Some(what) = nvcc.verify(&line, subject, &compiled)? {
+            eprintln!("cukiln: `{subject}` differs from nvcc's own result in its {what}; please report this");
+            return Ok(ExitCode::FAILURE);
+        }
+        for (path, artifact) in compiled.deliveries() {
+            // A rename would replace a link or a device where nvcc writes through it.
+            if path.symlink_metadata().is_ok_and(|existing| !existing.is_file()) {
+                return Err(Unsupported(format!("`{}` is not a plain file", path.display())).into());
+            }
+            engine.write(artifact, path)?;
+        }
+        // The outputs are in place, whether or not anyone still reads the messages.
+        let _ = std::io::stdout().write_all(&compiled.outcome.stdout);
+        let _ = std::io::stderr().write_all(&compiled.outcome.stderr);
+        Ok(match compiled.outcome.status {
+            Status::Success => ExitCode::SUCCESS,
+            Status::Exit(code) | Status::Signal(code) => ExitCode::from(code as u8),
+        })
+    }
+}

@@ -1,0 +1,50 @@
+//! Sets up the engine for one run of the program.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering};
+
+use anyhow::{Context, Result};
+use cukiln_engine::{Engine, Jobs, Listener, Store};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+const DEFAULT_CACHE_GIGABYTES: f64 = 20.0;
+
+static STOPPED_BY: AtomicI32 = AtomicI32::new(0);
+
+pub fn cache_directory() -> Result<std::path::PathBuf> {
+    cukiln_toolkit::data_directory("CUKILN_CACHE_DIR", "XDG_CACHE_HOME", ".cache", "cukiln")
+}
+
+pub fn cache_limit() -> Result<u64> {
+    let setting = std::env::var("CUKILN_CACHE_GB").ok().filter(|value| !value.is_empty());
+    let gigabytes = setting.map_or(Ok(DEFAULT_CACHE_GIGABYTES), |value| value.trim().parse());
+    Ok((gigabytes.context("`CUKILN_CACHE_GB` must be a number of gigabytes")? * 1e9) as u64)
+}
+
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Opens the store. From here on, a signal cancels the engine's steps instead of ending the process under them.
+pub fn start_engine(jobs: Jobs, listener: Arc<dyn Listener>) -> Result<Arc<Engine>> {
+    let store = Store::open(&cache_directory()?).context("cannot open the cache; `CUKILN_CACHE_DIR` can move it")?;
+    store.keep_within(cache_limit()?)?;
+    let engine = Arc::new(Engine::new(store, jobs, listener)?);
+    let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+    let watched = Arc::downgrade(&engine);
+    std::thread::spawn(move || {
+        for signal in &mut signals {
+            let is_second = STOPPED_BY.swap(signal, Ordering::Relaxed) != 0;
+            match watched.upgrade().filter(|_| !is_second) {
+                Some(engine) => engine.cancel(),
+                None => std::process::exit(128 + signal),
+            }
+        }
+    });
+    Ok(engine)
+}
+
+/// The signal that stopped this run, if one did.
+pub fn stopped_by() -> Option<i32> {
+    Some(STOPPED_BY.load(Ordering::Relaxed)).filter(|&signal| signal != 0)
+}
