@@ -19,12 +19,26 @@ use crate::{Artifact, Cancelled, Digest, Jobs, Key, Observer, Outcome, Step, Sto
 /// How many sets of discovered inputs one key remembers, so that switching branches and back still hits.
 const RECORDS_PER_KEY: usize = 8;
 
+#[derive(Clone, Copy)]
 pub enum Event<'a> {
-    Started { kind: &'a str, subject: &'a str },
-    Finished { kind: &'a str, subject: &'a str, took: Duration },
-    Reused { kind: &'a str, subject: &'a str },
+    Started {
+        kind: &'a str,
+        subject: &'a str,
+    },
+    Finished {
+        kind: &'a str,
+        subject: &'a str,
+        took: Duration,
+    },
+    Reused {
+        kind: &'a str,
+        subject: &'a str,
+    },
     /// Why a shortcut was or was not taken.
-    Note { subject: &'a str, text: &'a str },
+    Note {
+        subject: &'a str,
+        text: &'a str,
+    },
 }
 
 pub trait Listener: Send + Sync {
@@ -143,7 +157,8 @@ impl Engine {
         let outputs = outputs.into_iter().map(|(name, digest, executable)| {
             let path = self.store.blob_path(&digest);
             crate::store::mark_used(&path);
-            (self.digest(&path).ok()? == digest).then_some((name, Artifact { digest, executable, path, _scratch: None }))
+            (self.digest(&path).ok()? == digest)
+                .then_some((name, Artifact { digest, executable, path, _scratch: None }))
         });
         Some(Outcome { stdout, stderr, outputs: outputs.collect::<Option<_>>()?, ..Outcome::default() })
     }
@@ -153,19 +168,6 @@ impl Engine {
         let path = scratch.path().join("contents");
         fs_err::write(&path, contents)?;
         Ok(Artifact { digest: blake3::hash(contents), executable: false, path, _scratch: Some(Arc::new(scratch)) })
-    }
-
-    /// Takes a copy of a file that others may change, so that a step reads exactly what its key says.
-    pub fn import(&self, path: &Path) -> Result<Artifact> {
-        let key = Key::new("import").digest(&self.digest(path)?);
-        let mut outcome = self.cached(&key, "import", &path.to_string_lossy(), |observer| {
-            let copy = self.artifact(&fs_err::read(path)?)?;
-            if Key::new("import").digest(&copy.digest).finish() != key.finish() {
-                observer.never_reuse();
-            }
-            Ok(Outcome { outputs: [(String::new(), copy)].into(), ..Outcome::default() })
-        })?;
-        Ok(outcome.outputs.remove("").expect("an import has one output"))
     }
 
     /// Copies an artifact to `path` in one rename. It is a copy, so that changing an output cannot damage the store.
@@ -180,7 +182,8 @@ impl Engine {
     /// As [`Self::write`], but makes the directory, and leaves a file that is already right untouched.
     pub fn publish(&self, artifact: &Artifact, path: &Path) -> io::Result<()> {
         let is_executable = |metadata: std::fs::Metadata| metadata.permissions().mode() & 0o100 != 0;
-        if self.digest(path).ok() == Some(artifact.digest) && path.metadata().map(is_executable)? == artifact.executable {
+        if self.digest(path).ok() == Some(artifact.digest) && path.metadata().map(is_executable)? == artifact.executable
+        {
             return Ok(());
         }
         fs_err::create_dir_all(path.parent().unwrap_or(Path::new(".")))?;

@@ -18,6 +18,8 @@ pub(crate) struct Observations {
 
 #[derive(Serialize, Deserialize)]
 struct Directory {
+    #[serde(skip)]
+    exists: bool,
     /// While this holds, no name in the directory has come or gone.
     signature: Option<Signature>,
     holds: BTreeMap<String, bool>,
@@ -52,7 +54,8 @@ impl<'e> Observer<'e> {
         Self { engine, started: Stamp::next_tick(), observations: Observations::default(), repeatable: true }
     }
 
-    pub(crate) fn finish(self) -> Option<Observations> {
+    pub(crate) fn finish(mut self) -> Option<Observations> {
+        self.observations.directories.retain(|_, directory| !directory.holds.is_empty());
         self.repeatable.then_some(self.observations)
     }
 
@@ -77,40 +80,52 @@ impl<'e> Observer<'e> {
 
     /// Records whether `name`, which may have several components, exists under `directory`.
     pub fn exists(&mut self, directory: &Path, name: &str) -> bool {
-        let mut path = if name.starts_with('/') {
-            PathBuf::from("/")
-        } else if directory.as_os_str().is_empty() {
-            PathBuf::from(".")
-        } else {
-            directory.to_owned()
-        };
-        name.split('/').filter(|part| !part.is_empty()).all(|part| {
-            let held = self.holds(&path, part);
-            path.push(part);
-            held
-        })
-    }
-
-    fn holds(&mut self, path: &Path, name: &str) -> bool {
-        let directories = &mut self.observations.directories;
-        if let Some(&held) = directories.get(path.as_os_str()).and_then(|directory| directory.holds.get(name)) {
+        let directory = if directory.as_os_str().is_empty() { Path::new(".") } else { directory };
+        if let Some(relative) = name.strip_prefix('/') {
+            return self.exists(Path::new("/"), relative);
+        }
+        if let Some(&held) = self.directory(directory).holds.get(name) {
             return held;
         }
-        let directory = directories.entry(path.into()).or_insert_with(|| {
-            let signature = std::fs::metadata(path).ok().map(|metadata| Signature::of(&metadata));
-            Directory { signature: signature.filter(|it| it.settled_before(self.started)), holds: BTreeMap::new() }
-        });
-        let entry = path.join(name);
-        let held = std::fs::symlink_metadata(&entry).is_ok_and(|metadata| {
-            // A file that appeared during the step may or may not have been seen by it.
-            self.repeatable &= metadata.is_dir() || Signature::of(&metadata).settled_before(self.started);
-            let dangles = metadata.is_symlink() && !entry.exists();
-            if dangles {
-                directory.signature = None;
+        // Outside the project, one missing directory stands for every name below it. Inside, builds make directories.
+        if directory.is_absolute()
+            && !self.is_directory(directory)
+            && let (Some(parent), Some(own_name)) =
+                (directory.parent(), directory.file_name().and_then(|it| it.to_str()))
+        {
+            self.repeatable &= !self.exists(parent, own_name) || !directory.is_dir();
+            return false;
+        }
+        if let Some((first, rest)) = name.split_once('/') {
+            let inner = directory.join(first);
+            if directory.is_absolute() || self.is_directory(&inner) {
+                return self.exists(&inner, rest.trim_start_matches('/'));
             }
-            !dangles
-        });
-        directory.holds.insert(name.to_owned(), held);
+        }
+        let entry = directory.join(name);
+        let metadata = std::fs::symlink_metadata(&entry).ok();
+        // A file that appeared during the step may or may not have been seen by it.
+        self.repeatable &=
+            metadata.as_ref().is_none_or(|it| it.is_dir() || Signature::of(it).settled_before(self.started));
+        let dangles = metadata.as_ref().is_some_and(|it| it.is_symlink() && !entry.exists());
+        let held = metadata.is_some() && !dangles;
+        let record = self.directory(directory);
+        record.signature.take_if(|_| dangles);
+        record.holds.insert(name.to_owned(), held);
         held
+    }
+
+    fn is_directory(&mut self, path: &Path) -> bool {
+        self.directory(path).exists
+    }
+
+    fn directory(&mut self, path: &Path) -> &mut Directory {
+        let directories = &mut self.observations.directories;
+        if !directories.contains_key(path.as_os_str()) {
+            let signature = std::fs::metadata(path).ok().filter(|it| it.is_dir()).map(|it| Signature::of(&it));
+            let (exists, signature) = (signature.is_some(), signature.filter(|it| it.settled_before(self.started)));
+            directories.insert(path.into(), Directory { exists, signature, holds: BTreeMap::new() });
+        }
+        directories.get_mut(path.as_os_str()).expect("it was just added")
     }
 }

@@ -63,7 +63,8 @@ impl Store {
         if artifact.path == destination {
             return Ok(());
         }
-        let temporary = tempfile::Builder::new().rand_bytes(12).make_in(self.scratch_root(), |name| artifact.link(name))?;
+        let temporary =
+            tempfile::Builder::new().rand_bytes(12).make_in(self.scratch_root(), |name| artifact.link(name))?;
         place(&temporary.into_temp_path(), &destination)
     }
 
@@ -126,7 +127,11 @@ impl Store {
             for shard in fs_err::read_dir(bucket)? {
                 for entry in fs_err::read_dir(shard?.path())?.flatten() {
                     if let Ok(metadata) = entry.metadata() {
-                        files.push(StoredFile { path: entry.path(), bytes: metadata.len(), used: metadata.modified()? });
+                        files.push(StoredFile {
+                            path: entry.path(),
+                            bytes: metadata.len(),
+                            used: metadata.modified()?,
+                        });
                     }
                 }
             }

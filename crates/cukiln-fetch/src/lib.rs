@@ -22,7 +22,8 @@ impl Wheel {
         let directory = tempfile::Builder::new().prefix("download-").tempdir_in(parent)?;
         let mut pip = pip()?;
         pip.args(["download", "--quiet", "--disable-pip-version-check", "--no-deps", "--only-binary=:all:", "--dest"]);
-        let output = pip.arg(directory.path()).arg(requirement).stdin(Stdio::null()).output().context("cannot run pip")?;
+        let output =
+            pip.arg(directory.path()).arg(requirement).stdin(Stdio::null()).output().context("cannot run pip")?;
         ensure!(
             output.status.success(),
             "pip could not download `{requirement}`:\n{}",

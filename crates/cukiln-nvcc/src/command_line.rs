@@ -28,7 +28,8 @@ impl CommandLine {
         let mut rest = args.iter();
         while let Some(arg) = rest.next() {
             let joined = arg.strip_prefix("--threads=").or(arg.strip_prefix("-t=")).or(arg.strip_prefix("-t"));
-            let count = if arg == "-t" || arg == "--threads" { rest.as_slice().first().map(String::as_str) } else { joined };
+            let count =
+                if arg == "-t" || arg == "--threads" { rest.as_slice().first().map(String::as_str) } else { joined };
             match count.and_then(|count| count.parse().ok()) {
                 Some(count) => {
                     line.threads = Some(count);
@@ -41,7 +42,8 @@ impl CommandLine {
                 }
             }
         }
-        let [before, after] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].map(|name| std::env::var(name).unwrap_or_default());
+        let [before, after] =
+            ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].map(|name| std::env::var(name).unwrap_or_default());
         line.expand([split(&before)?, line.args.clone(), split(&after)?].concat(), 0)?;
         match OUTSIDE_THE_PLAN.split_whitespace().find(|flag| line.has(&[flag])) {
             Some(flag) => Err(Unsupported(format!("`{flag}` acts outside nvcc's plan"))),
@@ -52,7 +54,8 @@ impl CommandLine {
     fn expand(&mut self, args: Vec<String>, depth: usize) -> Result<(), Unsupported> {
         let mut rest = args.into_iter();
         while let Some(arg) = rest.next() {
-            let (flag, joined) = arg.split_once('=').map_or((&*arg, None), |(flag, value)| (flag, Some(value.to_owned())));
+            let (flag, joined) =
+                arg.split_once('=').map_or((&*arg, None), |(flag, value)| (flag, Some(value.to_owned())));
             if flag != "--options-file" && flag != "-optf" {
                 // What is forwarded to another tool is not a flag of nvcc's.
                 let forwarded = forwards_next(&arg).then(|| rest.next()).flatten();

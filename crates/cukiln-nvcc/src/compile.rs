@@ -15,6 +15,7 @@ use crate::{CommandLine, IncludeGraph, Plan, Role, strings};
 pub(crate) const INCLUDE_GRAPH: &str = "cukiln-includes";
 /// Outputs for the user are stored under their paths, after this mark.
 const DELIVERY: char = '>';
+/// They came with CUDA 12.9.
 const SEED_FLAGS: [&str; 2] = ["--frandom-seed", "-frandom-seed"];
 
 /// Why a command cannot be split into steps. nvcc itself can still run it.
@@ -35,7 +36,8 @@ impl WorkingDirectory {
     /// Compilers take the directory's name from `PWD` when that leads to it.
     pub fn environment(self) -> Vec<(String, String)> {
         let real = std::env::current_dir().unwrap_or_default();
-        let as_typed = std::env::var("PWD").ok().filter(|typed| Path::new(typed).canonicalize().is_ok_and(|it| it == real));
+        let as_typed =
+            std::env::var("PWD").ok().filter(|typed| Path::new(typed).canonicalize().is_ok_and(|it| it == real));
         let name = match self {
             Self::Named => as_typed.unwrap_or_else(|| real.to_string_lossy().into_owned()),
             Self::Hidden => "/proc/self/cwd".into(),
@@ -70,6 +72,8 @@ impl Compiled {
 pub struct Nvcc<'e> {
     pub engine: &'e Engine,
     pub program: PathBuf,
+    /// What names the host compiler, in the commands that cukiln makes up itself.
+    pub host_args: Vec<String>,
     pub directory: WorkingDirectory,
 }
 
@@ -136,7 +140,7 @@ impl Nvcc<'_> {
         let checks = [
             (ours.status == reference.status, "exit status"),
             (ours.messages() == reference.messages(), "messages"),
-            (digest(ours) == digest(&reference) || !self.takes_seed()?, "output"),
+            (digest(ours) == digest(&reference) || !self.knows_flag(SEED_FLAGS[0])?, "output"),
         ];
         Ok(checks.into_iter().find(|(is_same, _)| !is_same).map(|(_, what)| what))
     }
@@ -159,7 +163,7 @@ impl Nvcc<'_> {
 
     fn seeded_dry_run(&self, line: &CommandLine, subject: &str) -> Result<String> {
         let mut args = line.args.clone();
-        if !line.has(&SEED_FLAGS) && self.takes_seed()? {
+        if !line.has(&SEED_FLAGS) && self.knows_flag(SEED_FLAGS[0])? {
             // Two objects with one seed could get one module id, which fails at a device link.
             let output = line.value(&["-o", "--output-file"]).map_or_else(|| line.args.join(" "), str::to_owned);
             let directory = self.directory.environment().pop().unwrap_or_default().1;
@@ -193,14 +197,26 @@ impl Nvcc<'_> {
         Ok(outcome?.messages())
     }
 
-    /// The flag came with CUDA 12.9.
-    fn takes_seed(&self) -> Result<bool> {
-        Ok(self.ask("--help")?.contains(SEED_FLAGS[0]))
+    pub(crate) fn knows_flag(&self, flag: &str) -> Result<bool> {
+        Ok(self.ask("--help")?.contains(flag))
+    }
+
+    /// What nvcc builds for when it is told nothing.
+    pub fn default_arch(&self) -> Result<String> {
+        let args = [&self.host_args[..], &strings(["-ptx", "-x", "cu", "/dev/null"])].concat();
+        let key = Key::new("default arch").digest(&self.engine.digest(&self.program)?);
+        let outcome = self.engine.cached(&key, "probe", "nvcc", |_| {
+            let plan = Plan::parse(&self.dry_run(&args, "nvcc")?, &[])?;
+            let arch = plan.with_role(Role::Cicc).find_map(|cicc| cicc.arch()).unwrap_or_default();
+            Ok(Outcome { stdout: arch.replace("compute_", "sm_").into(), ..Outcome::default() })
+        })?;
+        Ok(outcome.messages())
     }
 
     pub fn supported_archs(&self) -> Result<Vec<u32>> {
         let answer = self.ask("--list-gpu-arch")?;
-        let mut archs: Vec<u32> = answer.lines().filter_map(|line| line.strip_prefix("compute_")?.parse().ok()).collect();
+        let mut archs: Vec<u32> =
+            answer.lines().filter_map(|line| line.strip_prefix("compute_")?.parse().ok()).collect();
         anyhow::ensure!(!archs.is_empty(), "`{}` lists no architectures:\n{answer}", self.program.display());
         archs.sort();
         Ok(archs)

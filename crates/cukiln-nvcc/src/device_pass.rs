@@ -64,7 +64,8 @@ impl Sensitivity {
 
     /// Whether two runs of cicc on the same slice give the same PTX, but for its `.target` line.
     pub fn allows_sharing(self, plan: &Plan, one: &Command, other: &Command) -> bool {
-        let (Some([major, minor, _]), Some(one), Some(other)) = (plan.version(), arch_number(one), arch_number(other)) else {
+        let (Some([major, minor, _]), Some(one), Some(other)) = (plan.version(), arch_number(one), arch_number(other))
+        else {
             return false;
         };
         let holds_both = |class: &SharingClass| class.archs.contains(&one) && class.archs.contains(&other);

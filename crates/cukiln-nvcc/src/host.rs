@@ -44,16 +44,19 @@ pub struct HostCompiler {
 
 pub(crate) fn keyed_environment() -> Vec<(String, String)> {
     let is_keyed = |name: &str| {
-        KEYED_VARIABLES.split_whitespace().any(|known| name == known || (known.ends_with('_') && name.starts_with(known)))
+        KEYED_VARIABLES
+            .split_whitespace()
+            .any(|known| name == known || (known.ends_with('_') && name.starts_with(known)))
     };
-    let all = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    let all =
+        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
     let mut keyed: Vec<_> = all.filter(|(name, _)| is_keyed(name)).collect();
     keyed.sort();
     keyed
 }
 
 /// A key that covers the environment in which tools are found and run.
-pub(crate) fn environment_key(kind: &str) -> Key {
+pub fn environment_key(kind: &str) -> Key {
     let variables = keyed_environment().into_iter().flat_map(|(name, value)| [name, value]);
     Key::new(kind).list(variables).text(std::env::var_os("PATH").unwrap_or_default())
 }
@@ -66,8 +69,9 @@ pub(crate) fn observe_path_lookup(program: &str, observer: &mut Observer) {
 }
 
 pub(crate) fn check_flags(args: &[String]) -> Result<(), Unsupported> {
-    let is_untracked =
-        |arg: &&String| *arg == "-v" || UNTRACKED_FLAG_PREFIXES.split_whitespace().any(|prefix| arg.starts_with(prefix));
+    let is_untracked = |arg: &&String| {
+        *arg == "-v" || UNTRACKED_FLAG_PREFIXES.split_whitespace().any(|prefix| arg.starts_with(prefix))
+    };
     match args.iter().find(is_untracked) {
         Some(flag) => Err(Unsupported(format!("the host compiler's `{flag}` acts outside the plan"))),
         None => Ok(()),
@@ -79,7 +83,10 @@ impl HostCompiler {
     pub fn probe(engine: &Engine, program: &Path, args: &[String]) -> Result<Self> {
         let is_search_flag = |arg: &str| SEARCH_FLAG_PREFIXES.split_whitespace().any(|prefix| arg.starts_with(prefix));
         let takes_value = |index: usize| matches!(&*args[index], "-B" | "--sysroot" | "-isysroot" | "-target");
-        let kept = args.iter().enumerate().filter(|&(index, arg)| is_search_flag(arg) || (index > 0 && takes_value(index - 1)));
+        let kept = args
+            .iter()
+            .enumerate()
+            .filter(|&(index, arg)| is_search_flag(arg) || (index > 0 && takes_value(index - 1)));
         let flags: Vec<_> = kept.map(|(_, arg)| arg.clone()).collect();
         let key = environment_key("host compiler").text(program).list(&flags);
         let outcome = engine.cached(&key, "probe", &program.to_string_lossy(), |observer| {
@@ -155,8 +162,15 @@ impl HostCompiler {
     }
 
     /// Compiles one C or C++ file. `args` has no `-o`.
-    pub fn compile(&self, engine: &Engine, args: &[String], subject: &str, directory: WorkingDirectory) -> Result<Compiled> {
-        let mut step = self.step("compile", subject, &[args, &strings(["-o", &in_step_dir(RESULT)])].concat(), directory);
+    pub fn compile(
+        &self,
+        engine: &Engine,
+        args: &[String],
+        subject: &str,
+        directory: WorkingDirectory,
+    ) -> Result<Compiled> {
+        let mut step =
+            self.step("compile", subject, &[args, &strings(["-o", &in_step_dir(RESULT)])].concat(), directory);
         step.outputs.push(RESULT.into());
         Compiled::new(self.run_compile(engine, step, &[])?)
     }

@@ -49,7 +49,10 @@ impl SearchPath {
         let user_dirs = values("-I").chain(values("-isystem")).map(PathBuf::from);
         Self {
             quote_dirs: values("-iquote").map(PathBuf::from).collect(),
-            dirs: user_dirs.chain(compiler_dirs.iter().cloned()).chain(values("-idirafter").map(PathBuf::from)).collect(),
+            dirs: user_dirs
+                .chain(compiler_dirs.iter().cloned())
+                .chain(values("-idirafter").map(PathBuf::from))
+                .collect(),
             forced: values("-include").chain(values("-imacros")).collect(),
         }
     }
@@ -81,7 +84,8 @@ impl SearchPath {
             }
         }
         // A name that a macro built is in no file's text. It is what follows some directory in the path that it led to.
-        let includers: FxHashSet<_> = files.iter().filter(|file| file.is_relative()).filter_map(|it| it.parent()).collect();
+        let includers: FxHashSet<_> =
+            files.iter().filter(|file| file.is_relative()).filter_map(|it| it.parent()).collect();
         for file in files.iter().skip(1).filter(|file| !explained.contains(&normalise(file))) {
             let directories = self.quote_dirs.iter().chain(&self.dirs);
             let names = directories.filter_map(|it| Some(normalise(file).strip_prefix(normalise(it)).ok()?.to_owned()));
@@ -155,7 +159,8 @@ fn is_certain(before: &[u8]) -> bool {
     let in_comment = memmem::rfind(before, b"/*") > memmem::rfind(before, b"*/");
     let lines = before.split(|&byte| byte == b'\n').filter_map(|line| line.trim_ascii().strip_prefix(b"#"));
     let lines: Vec<_> = lines.map(<[u8]>::trim_ascii).collect();
-    let has_guard = matches!(lines[..], [first, second, ..] if first.starts_with(b"ifndef") && second.starts_with(b"define"));
+    let has_guard =
+        matches!(lines[..], [first, second, ..] if first.starts_with(b"ifndef") && second.starts_with(b"define"));
     let count = |word: &[u8]| lines.iter().filter(|line| line.starts_with(word)).count();
     let starts_line = line_before(before).trim_ascii().ends_with(b"#") && line_before(before).trim_ascii().len() == 1;
     starts_line && !in_comment && count(b"if") <= count(b"endif") + usize::from(has_guard)

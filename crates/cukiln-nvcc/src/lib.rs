@@ -7,6 +7,7 @@ mod device_pass;
 mod host;
 mod includes;
 mod libraries;
+pub mod link;
 mod markers;
 mod pipeline;
 mod plan;
@@ -15,10 +16,19 @@ mod shell;
 pub use command_line::CommandLine;
 pub use compile::{Compiled, Nvcc, Unsupported, WorkingDirectory};
 pub use depfile::parse_depfile;
-pub use host::HostCompiler;
+pub use host::{HostCompiler, environment_key};
 pub use includes::{Include, IncludeGraph};
-pub use plan::{Command, Plan, Role};
+pub use libraries::normalise;
+pub use plan::{Command, Plan, RESULT, Role};
 
-pub(crate) fn strings<const N: usize>(words: [&str; N]) -> Vec<String> {
+/// `OnceLock::get_or_try_init`, which is not stable yet.
+pub fn get_or_try<T>(cell: &std::sync::OnceLock<T>, make: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<&T> {
+    match cell.get() {
+        Some(value) => Ok(value),
+        None => make().map(|value| cell.get_or_init(|| value)),
+    }
+}
+
+pub fn strings<const N: usize>(words: [&str; N]) -> Vec<String> {
     words.map(str::to_owned).into()
 }

@@ -52,14 +52,16 @@ impl<'a> Pipeline<'a> {
         let mut found = FxHashMap::default();
         let mut programs = Vec::new();
         for Command { program, .. } in &plan.commands {
-            let path = found.entry(program).or_insert_with(|| which::which_in(program, plan.variable("PATH"), ".").ok());
+            let path =
+                found.entry(program).or_insert_with(|| which::which_in(program, plan.variable("PATH"), ".").ok());
             programs.push(path.clone().ok_or_else(|| Unsupported(format!("`{program}` was not found")))?);
         }
         let is_host = |command: &Command| matches!(command.role, Role::Preprocess | Role::HostCompile);
         for command in &plan.commands {
             if is_host(command) { host::check_flags(&command.args) } else { check_no_side_files(command) }?;
         }
-        let first = plan.commands.iter().position(is_host).ok_or_else(|| Unsupported("it compiles no source".into()))?;
+        let first =
+            plan.commands.iter().position(is_host).ok_or_else(|| Unsupported("it compiles no source".into()))?;
         let host = HostCompiler::probe(engine, &programs[first], &plan.commands[first].args)?;
         let results = plan.commands.iter().map(|_| OnceLock::new()).collect();
         Ok(Self { engine, plan, subject, directory, given, host, programs, libraries: None, results })
@@ -88,7 +90,8 @@ impl<'a> Pipeline<'a> {
         let dependencies: Vec<_> = commands.iter().map(|command| self.dependencies_of(command)).collect();
         let first_failure = AtomicUsize::new(usize::MAX);
         let errors = run_graph(&dependencies, commands.len(), |index| {
-            let is_ready = |&dependency: &usize| self.results[dependency].get().is_some_and(|it| it.outcome.succeeded());
+            let is_ready =
+                |&dependency: &usize| self.results[dependency].get().is_some_and(|it| it.outcome.succeeded());
             if index < first_failure.load(Ordering::Relaxed) && dependencies[index].iter().all(is_ready) {
                 let result = self.run_command(index)?;
                 if !result.outcome.succeeded() {
@@ -115,7 +118,9 @@ impl<'a> Pipeline<'a> {
             if let Status::Signal(signal) = outcome.status {
                 let cause = if signal == 9 { " (it was killed, perhaps for lack of memory)" } else { "" };
                 let (tool, subject) = (command.role.name(), self.subject_of(command));
-                whole.stderr.extend(format!("nvcc error   : '{tool}' died due to signal {signal}{cause}: {subject}\n").bytes());
+                whole
+                    .stderr
+                    .extend(format!("nvcc error   : '{tool}' died due to signal {signal}{cause}: {subject}\n").bytes());
             }
             if !outcome.succeeded() {
                 return Ok(whole);
@@ -143,7 +148,10 @@ impl<'a> Pipeline<'a> {
 
     fn subject_of(&self, command: &Command) -> String {
         let number = command.value("-D__CUDA_ARCH__").filter(|_| command.role == Role::Preprocess);
-        let arch = command.arch().map(str::to_owned).or(number.map(|it| format!("compute_{}", &it[..it.len().saturating_sub(1)])));
+        let arch = command
+            .arch()
+            .map(str::to_owned)
+            .or(number.map(|it| format!("compute_{}", &it[..it.len().saturating_sub(1)])));
         arch.map_or_else(|| self.subject.to_owned(), |arch| format!("{} for {arch}", self.subject))
     }
 
@@ -206,7 +214,10 @@ impl<'a> Pipeline<'a> {
             if let (Some(libraries), Some(cicc)) = (&self.libraries, cicc) {
                 let known = RefCell::new(FxHashMap::default());
                 let origin_of = |path: &[u8]| {
-                    *known.borrow_mut().entry(path.to_vec()).or_insert_with(|| libraries.origin_of(&markers::unescape(path)))
+                    *known
+                        .borrow_mut()
+                        .entry(path.to_vec())
+                        .or_insert_with(|| libraries.origin_of(&markers::unescape(path)))
                 };
                 let options = Options { origin_of: &origin_of, relocatable: cicc.has("--device-c") };
                 if let Some(slice) = cukiln_slice::slice(&text, &options) {
@@ -247,7 +258,8 @@ impl<'a> Pipeline<'a> {
             return Ok(None);
         }
         if leader != index {
-            self.engine.note(&self.subject_of(command), &format!("shares cicc with {}", led.arch().unwrap_or_default()));
+            self.engine
+                .note(&self.subject_of(command), &format!("shares cicc with {}", led.arch().unwrap_or_default()));
             outcome = self.retarget(&outcome, led, command)?;
         }
         Ok(Some(outcome))
@@ -261,10 +273,16 @@ impl<'a> Pipeline<'a> {
             let (Some(old_name), Some(name)) = (from.file(flag), to.file(flag)) else { continue };
             let text = outcome.outputs[old_name].read()?;
             let text = match flag {
-                "-o" => replace_first(&text, &target_line(from), &target_line(to)).context("cicc's PTX has no target")?,
+                "-o" => {
+                    replace_first(&text, &target_line(from), &target_line(to)).context("cicc's PTX has no target")?
+                }
                 // The stub names itself in a line marker after each kernel.
                 _ => text.split_inclusive(|&byte| byte == b'\n').fold(Vec::new(), |mut stub, line| {
-                    stub.extend(replace_first(line, &format!("/{old_name}\""), &format!("/{name}\"")).as_deref().unwrap_or(line));
+                    stub.extend(
+                        replace_first(line, &format!("/{old_name}\""), &format!("/{name}\""))
+                            .as_deref()
+                            .unwrap_or(line),
+                    );
                     stub
                 }),
             };
@@ -289,7 +307,9 @@ impl<'a> Pipeline<'a> {
     /// Records all that a successful run depended on.
     pub fn observe(&self, observer: &mut Observer) -> Result<IncludeGraph> {
         let mut tools = [self.programs.clone(), self.data_files(Role::Cicc)].concat();
-        tools.extend(self.plan.variable("_HERE_").map(|bin| Path::new(bin).join("nvcc.profile")).filter(|it| it.exists()));
+        tools.extend(
+            self.plan.variable("_HERE_").map(|bin| Path::new(bin).join("nvcc.profile")).filter(|it| it.exists()),
+        );
         tools.sort();
         tools.dedup();
         tools.iter().for_each(|tool| observer.file(tool));
@@ -312,7 +332,8 @@ impl<'a> Pipeline<'a> {
 /// A flag passed straight to one of NVIDIA's tools can name a file that no key would cover.
 fn check_no_side_files(command: &Command) -> Result<(), Unsupported> {
     let labels = ["--orig_src_file_name", "--orig_src_path_name", "--ident"].map(|flag| command.value(flag));
-    let values = command.args.iter().map(|arg| arg.split_once('=').filter(|_| arg.starts_with('-')).map_or(&**arg, |it| it.1));
+    let values =
+        command.args.iter().map(|arg| arg.split_once('=').filter(|_| arg.starts_with('-')).map_or(&**arg, |it| it.1));
     let mut paths = values.filter(|value| !value.starts_with('-') && !value.contains(cukiln_engine::STEP_DIR));
     let is_label = |path: &str| labels.contains(&Some(path)) || command.value("--host-ccbin") == Some(path);
     match paths.find(|path| !is_label(path) && Path::new(path).is_file()) {

@@ -129,7 +129,8 @@ impl Command {
             }
             self.writes.extend(self.file(flag).map(str::to_owned));
         }
-        let mentioned = self.args.iter().filter_map(|arg| intermediate(arg));
+        // `--ident` only labels the output with the inputs' names.
+        let mentioned = self.args.iter().filter(|arg| !arg.starts_with("--ident")).filter_map(|arg| intermediate(arg));
         self.reads = mentioned.filter(|name| !self.writes.iter().any(|it| it == name)).map(str::to_owned).collect();
         outside
     }
@@ -164,7 +165,8 @@ impl Plan {
                 plan.commands.push(command);
             }
         }
-        let [output] = <[String; 1]>::try_from(outputs).map_err(|_| Unsupported("it has not exactly one output".into()))?;
+        let [output] =
+            <[String; 1]>::try_from(outputs).map_err(|_| Unsupported("it has not exactly one output".into()))?;
         plan.output = output;
         plan.add_included_files();
         plan.check_edges(given)?;

@@ -1,0 +1,29 @@
+//! Configured targets in; compiles, archives and links out.
+//!
+//! [`Analysis`] turns targets into a [`Graph`] of tasks without running a compiler, and [`Execution`] runs them. All
+//! paths are relative to the workspace's root, which must be the working directory.
+
+mod analysis;
+mod compile_flags;
+mod diagnostics;
+mod execution;
+mod expand;
+mod graph;
+mod layering;
+mod library;
+mod link;
+mod link_spec;
+mod outputs;
+mod program;
+mod sources;
+mod toolkit_repositories;
+mod tools;
+
+pub use analysis::Analysis;
+pub use execution::{Execution, Reporter};
+pub use graph::{File, Graph, Node, NodeId, Program};
+pub use outputs::{OutputTree, make_runfiles};
+pub use toolkit_repositories::ToolkitRepositories;
+pub use tools::Tools;
+
+use cukiln_problem::Problem;

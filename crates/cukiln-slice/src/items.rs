@@ -226,8 +226,14 @@ impl Parser<'_, '_> {
         let looks_like_parameters = match tokens {
             [] | [QUALIFIER | CLASS | ENUM, ..] | [BUILTIN_TYPE] => true,
             [BUILTIN_TYPE, second, ..] => !matches!(*second, OPEN_PAREN | OPEN_BRACE),
-            [first, second, ..] if is_identifier(*first) && is_identifier(*second) => true,
-            _ => matches!(tokens.last(), Some(&(STAR | AMPERSAND))),
+            _ if tokens.contains(&EXPRESSION_WORD) => false,
+            [.., STAR | AMPERSAND] => true,
+            // No expression has a name straight after a type, unless it holds a lambda.
+            _ => {
+                let names_a_parameter =
+                    |pair: &[Symbol]| (is_identifier(pair[0]) || pair[0] == BUILTIN_TYPE) && is_identifier(pair[1]);
+                tokens.windows(2).any(names_a_parameter) && !tokens.contains(&OPEN_BRACE)
+            }
         };
         let has_suffix = matches!(self.source.at(parameters.end + 1), SPECIFIER_CALL | ASSIGN);
         let is_extern = declaration.is_extern && self.source.at(parameters.start) != NUMBER;
@@ -274,7 +280,8 @@ impl Parser<'_, '_> {
         }
         let end = source.after_template_id(index)?;
         let rest = source.symbols.get(end..tokens.end)?;
-        let is_plain = rest.iter().all(|&next| matches!(next, QUALIFIER | STAR | AMPERSAND | AND) || is_identifier(next));
+        let is_plain =
+            rest.iter().all(|&next| matches!(next, QUALIFIER | STAR | AMPERSAND | AND) || is_identifier(next));
         is_plain.then(|| Name { symbol, arguments: (end > index + 1).then(|| index + 2..end - 1) })
     }
 

@@ -52,6 +52,7 @@ words! {
     CLASS = "class" | "struct" | "union",
     CONCEPT = "concept",
     ENUM = "enum",
+    EXPRESSION_WORD = "sizeof" | "new" | "not" | "and" | "or" | "xor" | "bitand" | "bitor" | "compl" | "not_eq",
     EXTERN = "extern",
     FRIEND = "friend",
     IGNORED = "__extension__" | "mutable",

@@ -89,9 +89,10 @@ impl<'s, 'a> Reach<'s, 'a> {
         for index in items[id].own_tokens(items).flatten() {
             match source.symbols[index] {
                 SEMICOLON => in_quoted_names = false,
-                STRING if in_quoted_names => {
-                    source.token_text(index).split(|&byte| !is_word_byte(byte)).for_each(|word| self.name_spelling(word))
-                }
+                STRING if in_quoted_names => source
+                    .token_text(index)
+                    .split(|&byte| !is_word_byte(byte))
+                    .for_each(|word| self.name_spelling(word)),
                 symbol => {
                     in_quoted_names |= self.quoting_words.contains(&symbol);
                     self.name(symbol);

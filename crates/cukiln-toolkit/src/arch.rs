@@ -41,7 +41,8 @@ pub struct Code {
     pub arch: Arch,
 }
 
-const PREFIXES: [(&str, CodeKind); 3] = [("sm_", CodeKind::Machine), ("compute_", CodeKind::Ptx), ("lto_", CodeKind::Lto)];
+const PREFIXES: [(&str, CodeKind); 3] =
+    [("sm_", CodeKind::Machine), ("compute_", CodeKind::Ptx), ("lto_", CodeKind::Lto)];
 
 impl Arch {
     pub fn plain(number: u32) -> Self {
@@ -94,7 +95,8 @@ impl FromStr for Code {
     type Err = Problem;
 
     fn from_str(text: &str) -> Result<Self, Problem> {
-        let parsed = PREFIXES.iter().find_map(|&(prefix, kind)| Some(Arch::parse(text.strip_prefix(prefix)?)?.code(kind)));
+        let parsed =
+            PREFIXES.iter().find_map(|&(prefix, kind)| Some(Arch::parse(text.strip_prefix(prefix)?)?.code(kind)));
         parsed.ok_or_else(|| {
             Problem::new(format!("`{text}` is not a GPU architecture"))
                 .hint("write `sm_80`, `compute_80`, `lto_80`, `8.0`, `8.6+PTX`, `native`, `all` or `all-major`")
@@ -191,7 +193,8 @@ impl ArchList {
         for code in codes {
             let is_same = code.arch == source.arch;
             let is_later = code.kind == CodeKind::Machine && source.arch.code(CodeKind::Ptx).fits(code.arch);
-            let in_family = source.arch.suffix == Suffix::Family && source.fits(Arch { suffix: Suffix::Family, ..code.arch });
+            let in_family =
+                source.arch.suffix == Suffix::Family && source.fits(Arch { suffix: Suffix::Family, ..code.arch });
             if !(is_same || is_later || (in_family && code.kind == CodeKind::Machine)) {
                 return Err(Problem::new(format!("`{code}` cannot be generated from `compute_{}`", source.arch))
                     .hint(format!("`,` joins codes that share one virtual architecture; use `;` before `{code}`")));
@@ -220,7 +223,8 @@ impl ArchList {
     }
 
     pub fn gencode_flags(&self) -> Vec<String> {
-        let flags = |&(source, code): &(Arch, Code)| ["-gencode".to_owned(), format!("arch=compute_{source},code={code}")];
+        let flags =
+            |&(source, code): &(Arch, Code)| ["-gencode".to_owned(), format!("arch=compute_{source},code={code}")];
         self.0.iter().flat_map(flags).collect()
     }
 }

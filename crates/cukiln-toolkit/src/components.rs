@@ -60,17 +60,18 @@ pub enum Linkage {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Library {
+pub struct Library<'s> {
     /// `cublas` for `libcublas.so`.
-    pub stem: &'static str,
+    pub stem: &'s str,
     pub linkage: Linkage,
 }
 
 /// What depending on a toolkit target brings.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ToolkitTarget {
-    pub component: &'static Component,
-    pub libraries: Vec<Library>,
+    pub name: &'static str,
+    pub component: &'static str,
+    pub libraries: Vec<&'static str>,
 }
 
 /// Target, component, then its libraries in link order.
@@ -120,8 +121,8 @@ const CUDA_TARGETS: &str = "
     nvtx nvtx
     nvtx3 nvtx";
 
-impl Library {
-    pub fn named(stem: &'static str) -> Self {
+impl<'s> Library<'s> {
+    pub fn named(stem: &'s str) -> Self {
         let linkage = match stem {
             "cuda" | "nvidia-ml" => Linkage::Stub,
             "cudadevrt" | "culibos" => Linkage::Static,
@@ -132,8 +133,9 @@ impl Library {
     }
 }
 
-/// Looks up a library target of `@cuda`.
-pub fn cuda_target(name: &str) -> Option<ToolkitTarget> {
-    let mut row = CUDA_TARGETS.lines().map(str::split_whitespace).find_map(|mut row| (row.next()? == name).then_some(row))?;
-    Some(ToolkitTarget { component: Component::named(row.next()?)?, libraries: row.map(Library::named).collect() })
+/// The library targets of `@cuda`.
+pub fn cuda_targets() -> impl Iterator<Item = ToolkitTarget> {
+    CUDA_TARGETS.lines().map(str::split_whitespace).filter_map(|mut row| {
+        Some(ToolkitTarget { name: row.next()?, component: row.next()?, libraries: row.collect() })
+    })
 }

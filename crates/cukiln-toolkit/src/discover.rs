@@ -40,7 +40,8 @@ pub fn find_or_install(release: Option<&str>, installer: &Installer) -> Result<T
 
 /// A link named nvcc that leads back to this program.
 pub fn is_cukiln(nvcc: &Path) -> bool {
-    nvcc.canonicalize().is_ok_and(|real| real.ends_with("cukiln") || std::env::current_exe().is_ok_and(|own| own == real))
+    nvcc.canonicalize()
+        .is_ok_and(|real| real.ends_with("cukiln") || std::env::current_exe().is_ok_and(|own| own == real))
 }
 
 fn setting(variable: &str) -> Option<PathBuf> {

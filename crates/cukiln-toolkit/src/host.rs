@@ -35,7 +35,8 @@ pub fn choose_host_compilers(
         return Ok(first);
     };
     let (is_clang, major) = identify(&first.cxx)?;
-    let Some(newest) = newest_supported(&fs_err::read_to_string(header)?, is_clang).filter(|&newest| major > newest) else {
+    let Some(newest) = newest_supported(&fs_err::read_to_string(header)?, is_clang).filter(|&newest| major > newest)
+    else {
         return Ok(first);
     };
     let family = if is_clang { "clang" } else { "gcc" };

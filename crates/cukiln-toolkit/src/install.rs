@@ -44,7 +44,8 @@ impl Installer {
             return self.add(&toolkit.root, &read_release(&toolkit.root)?, [component].into_iter());
         }
         if component.header.is_some_and(|header| toolkit.find_header(header).is_none()) {
-            let message = format!("the toolkit at `{}` lacks the component `{}`", toolkit.root.display(), component.name);
+            let message =
+                format!("the toolkit at `{}` lacks the component `{}`", toolkit.root.display(), component.name);
             let hint = "add it to that toolkit, or pass `--cuda_version=13.0` to use one that cukiln installs";
             return Err(Problem::new(message).hint(hint).into());
         }
@@ -67,7 +68,8 @@ impl Installer {
 
     fn installed(&self) -> Result<Vec<Release>> {
         let roots = std::fs::read_dir(&self.directory).into_iter().flatten().flatten();
-        let roots = roots.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"cuda-")).map(|it| it.path());
+        let roots =
+            roots.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"cuda-")).map(|it| it.path());
         let roots = roots.filter(|root| root.join(RECORDS).is_dir());
         let mut releases = roots.map(|root| read_release(&root)).collect::<Result<Vec<_>>>()?;
         releases.sort_by_key(Release::numbers);
@@ -83,7 +85,8 @@ impl Installer {
             return Ok(release);
         }
         let numbers = wanted.split('.').map(str::parse::<u32>).collect::<Result<Vec<_>, _>>();
-        let numbers = numbers.map_err(|_| Problem::new(format!("`{wanted}` is not a CUDA version")).hint("write it as `13.0`"))?;
+        let numbers = numbers
+            .map_err(|_| Problem::new(format!("`{wanted}` is not a CUDA version")).hint("write it as `13.0`"))?;
         if numbers[0] < 13 {
             return Err(Problem::new(format!("NVIDIA's wheels have no compiler for CUDA {wanted}"))
                 .hint("install it with NVIDIA's installer or with conda, and set `CUDA_PATH`")
@@ -118,7 +121,8 @@ impl Installer {
         // Under the lock, whatever is here was left by an install that was killed.
         let staging = Staging::new(self.directory.join(".staging"))?;
         let unpacked = std::thread::scope(|scope| {
-            let threads: Vec<_> = missing.iter().map(|it| scope.spawn(|| self.unpack(release, it, &staging.0))).collect();
+            let threads: Vec<_> =
+                missing.iter().map(|it| scope.spawn(|| self.unpack(release, it, &staging.0))).collect();
             threads.into_iter().map(|thread| thread.join().expect("unpacking does not panic")).collect::<Vec<_>>()
         });
         let unpacked = unpacked.into_iter().collect::<Result<Vec<_>>>()?;
@@ -139,8 +143,11 @@ impl Installer {
         let wheel = Wheel::download(&format!("{}=={}", pin.wheel, pin.version), staging)?;
         let checksum = wheel.sha256()?;
         if !pin.checksums.is_empty() && !pin.checksums.contains(&checksum) {
-            let message = format!("`{}` {} has the SHA-256 {checksum}, which is not the pinned one", pin.wheel, pin.version);
-            return Err(Problem::new(message).hint("the download is damaged, or your package index serves another file").into());
+            let message =
+                format!("`{}` {} has the SHA-256 {checksum}, which is not the pinned one", pin.wheel, pin.version);
+            return Err(Problem::new(message)
+                .hint("the download is damaged, or your package index serves another file")
+                .into());
         }
         let directory = staging.join(component.name);
         let mut files = wheel.unpack(&directory, |name| place_in_toolkit(name, component))?;

@@ -78,6 +78,14 @@ impl Toolkit {
         Self::at(bin.parent().unwrap_or(&bin))
     }
 
+    /// The architectures of this machine's GPUs, as nvcc's `native` finds them.
+    pub fn local_gpus(&self) -> Vec<u32> {
+        let answer =
+            Command::new(self.root.join("bin/__nvcc_device_query")).output().ok().filter(|it| it.status.success());
+        let text = answer.map(|it| String::from_utf8_lossy(&it.stdout).into_owned()).unwrap_or_default();
+        text.split(|it: char| !it.is_ascii_digit()).filter_map(|number| number.parse().ok()).collect()
+    }
+
     pub fn find_header(&self, name: &str) -> Option<PathBuf> {
         self.include_dirs.iter().map(|directory| directory.join(name)).find(|path| path.is_file())
     }

@@ -39,8 +39,10 @@ impl Release {
         let version = metadata.lines().find_map(|line| line.strip_prefix("Version: ")).context("it has no version")?;
         let mut pins: Vec<Pin> = Vec::new();
         for line in metadata.lines() {
-            let requirement = line.strip_prefix("Requires-Dist: ").and_then(|it| it.split(';').next()?.split_once("=="));
-            if let Some((wheel, version)) = requirement.filter(|(wheel, _)| pins.iter().all(|pin| pin.wheel != *wheel)) {
+            let requirement =
+                line.strip_prefix("Requires-Dist: ").and_then(|it| it.split(';').next()?.split_once("=="));
+            if let Some((wheel, version)) = requirement.filter(|(wheel, _)| pins.iter().all(|pin| pin.wheel != *wheel))
+            {
                 pins.push(Pin { wheel: wheel.to_owned(), version: version.trim().to_owned(), checksums: Vec::new() });
             }
         }

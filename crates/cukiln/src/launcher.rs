@@ -24,7 +24,8 @@ pub struct Launch<'a> {
 impl<'a> Launch<'a> {
     /// `nvcc ARGS` through a link, `cukiln nvcc ARGS`, or `cukiln /path/to/nvcc ARGS`.
     pub fn recognise(args: &'a [OsString]) -> Option<Self> {
-        let is_nvcc = |arg: &OsString| Path::new(arg).file_name().is_some_and(|it| it.to_string_lossy().contains("nvcc"));
+        let is_nvcc =
+            |arg: &OsString| Path::new(arg).file_name().is_some_and(|it| it.to_string_lossy().contains("nvcc"));
         match args {
             [own, args @ ..] if Path::new(own).ends_with("nvcc") => Some(Self { nvcc: None, args }),
             [_, first, args @ ..] if first == "nvcc" => Some(Self { nvcc: None, args }),
@@ -57,7 +58,8 @@ impl<'a> Launch<'a> {
     }
 
     fn find_nvcc(&self) -> Result<PathBuf> {
-        let named = self.nvcc.map(|nvcc| which::which(nvcc).with_context(|| format!("cannot find `{}`", nvcc.display())));
+        let named =
+            self.nvcc.map(|nvcc| which::which(nvcc).with_context(|| format!("cannot find `{}`", nvcc.display())));
         match named.transpose()?.filter(|nvcc| !cukiln_toolkit::is_cukiln(nvcc)) {
             Some(nvcc) => Ok(nvcc),
             None => Ok(find_or_install(None, &Installer::new(|line| eprintln!("{line}"))?)?.nvcc),
@@ -68,7 +70,9 @@ impl<'a> Launch<'a> {
     fn compile(&self, program: &Path, jobserver: Option<jobserver::Client>, log: Arc<Log>) -> Result<ExitCode> {
         let args: Option<Vec<_>> = self.args.iter().map(|arg| arg.to_str().map(str::to_owned)).collect();
         let line = CommandLine::parse(&args.ok_or_else(|| Unsupported("an argument is not UTF-8".into()))?)?;
-        if let Some(stream) = line.args.iter().find(|arg| *arg == "-" || arg.starts_with("/dev/") && !arg.starts_with("/dev/shm/")) {
+        if let Some(stream) =
+            line.args.iter().find(|arg| *arg == "-" || arg.starts_with("/dev/") && !arg.starts_with("/dev/shm/"))
+        {
             return Err(Unsupported(format!("`{stream}` is not a plain file")).into());
         }
         // The build tool above decides how much runs at once. Without its word, or the user's, one step at a time.
@@ -77,8 +81,13 @@ impl<'a> Launch<'a> {
             (None, Some(0)) => Jobs::Count(session::cores()),
             (None, threads) => Jobs::Count(threads.unwrap_or(1)),
         };
-        let engine = session::start_engine(jobs, log)?;
-        let nvcc = Nvcc { engine: &engine, program: program.to_owned(), directory: WorkingDirectory::Named };
+        let engine = session::start_engine(&session::cache_directory()?, jobs, log)?;
+        let nvcc = Nvcc {
+            engine: &engine,
+            program: program.to_owned(),
+            host_args: Vec::new(),
+            directory: WorkingDirectory::Named,
+        };
         let source = line.args.iter().rfind(|arg| [".cu", ".cpp", ".cc", ".c"].iter().any(|it| arg.ends_with(it)));
         let subject = source.map_or("nvcc", String::as_str);
         let compiled = nvcc.compile(&line, subject)?;

@@ -1,17 +1,119 @@
 //! Arguments, progress and messages.
 
+mod build;
+mod cache;
 mod launcher;
 mod log;
+mod programs;
 mod session;
+mod terminal;
+mod toolkit;
 
 use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+
+/// Bazel's exit codes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Exit {
+    Success = 0,
+    BuildFailed = 1,
+    BadCommandLine = 2,
+    TestsFailed = 3,
+    NoTests = 4,
+    Interrupted = 8,
+}
+
+const BUILD_OPTIONS: &str = "\
+Options (also read from .bazelrc, in Bazel's spellings):
+      --archs=LIST          GPU architectures: 'sm_80;sm_90', '8.0;9.0+PTX', lto_90, native, all, all-major
+  -c, --compilation_mode    fastbuild (the default), dbg or opt
+  -j, --jobs=N              How many steps run at once [default: one for each core]
+  -k, --keep_going          Build as much as possible after an error
+      --config=NAME         Apply the lines 'build:NAME' of .bazelrc
+      --cuda_version=X.Y    Use this release from NVIDIA's wheels, not the machine's toolkit
+      --verify              Also compile with no shortcut and no cache, and compare
+      --@rules_cuda//cuda:FLAG=VALUE, --copt, --cxxopt, --linkopt, --define, --features";
+
+/// A fast CUDA build system
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Build targets; outputs appear under cukiln-bin
+    #[command(after_help = BUILD_OPTIONS)]
+    Build(BuildArgs),
+    /// Build and run tests
+    #[command(after_help = BUILD_OPTIONS)]
+    Test(BuildArgs),
+    /// Build a program and run it; its own arguments follow `--`
+    #[command(after_help = BUILD_OPTIONS)]
+    Run(BuildArgs),
+    /// Remove this workspace's outputs
+    Clean,
+    /// Be a drop-in nvcc for another build tool; `cukiln /path/to/nvcc ARGS` picks the toolkit
+    Nvcc,
+    /// Install toolkits, and show the one in use
+    #[command(subcommand)]
+    Toolkit(ToolkitCommand),
+    /// Look after the cache
+    #[command(subcommand)]
+    Cache(CacheCommand),
+}
+
+#[derive(Args)]
+struct BuildArgs {
+    /// Options, and targets such as //pkg:name, //pkg:all or //...
+    #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+    args: Vec<String>,
+}
+
+#[derive(Subcommand)]
+enum ToolkitCommand {
+    /// Show the machine's own toolkit and those that cukiln installed
+    List,
+    /// Install a release from NVIDIA's wheels, and print its root
+    Install {
+        /// Such as 13.0 or 13.0.2
+        version: String,
+        /// Libraries to add, such as cublas,curand
+        #[arg(long, value_delimiter = ',')]
+        components: Vec<String>,
+    },
+    /// Print the root of the toolkit in use, installing the default one if there is none
+    Path,
+}
+
+#[derive(Subcommand)]
+enum CacheCommand {
+    /// Show where the cache is, and its size
+    Stats,
+    /// Remove the least recently used results until it is within its limit
+    Gc,
+    /// Remove every result
+    Clear,
+}
 
 fn main() -> ExitCode {
     // SAFETY: nothing has opened a file yet, so the descriptors that the environment names are still the jobserver's.
     let jobserver = unsafe { jobserver::Client::from_env() };
     let args: Vec<_> = std::env::args_os().collect();
-    match launcher::Launch::recognise(&args) {
-        Some(launch) => launch.run(jobserver),
-        None => ExitCode::FAILURE,
+    if let Some(launch) = launcher::Launch::recognise(&args) {
+        return launch.run(jobserver);
     }
+    // clap drops a `--` that comes first, and Bazel gives it a meaning there too.
+    let raw = || args[2..].iter().map(|arg| arg.to_string_lossy().into_owned()).collect::<Vec<_>>();
+    let result = match Command::parse_from(&args) {
+        Command::Build(_) => build::run(build::Goal::Build, &raw(), jobserver),
+        Command::Test(_) => build::run(build::Goal::Test, &raw(), jobserver),
+        Command::Run(_) => build::run(build::Goal::Run, &raw(), jobserver),
+        Command::Clean => build::clean(),
+        Command::Toolkit(command) => toolkit::run(command),
+        Command::Cache(command) => cache::run(command),
+        Command::Nvcc => unreachable!("the launcher has taken it"),
+    };
+    let exit = result.unwrap_or_else(|error| {
+        eprint!("{}", terminal::render_error(&error));
+        Exit::BuildFailed
+    });
+    ExitCode::from(exit as u8)
 }

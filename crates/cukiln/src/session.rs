@@ -26,8 +26,8 @@ pub fn cores() -> usize {
 }
 
 /// Opens the store. From here on, a signal cancels the engine's steps instead of ending the process under them.
-pub fn start_engine(jobs: Jobs, listener: Arc<dyn Listener>) -> Result<Arc<Engine>> {
-    let store = Store::open(&cache_directory()?).context("cannot open the cache; `CUKILN_CACHE_DIR` can move it")?;
+pub fn start_engine(cache: &std::path::Path, jobs: Jobs, listener: Arc<dyn Listener>) -> Result<Arc<Engine>> {
+    let store = Store::open(cache).context("cannot open the cache; `CUKILN_CACHE_DIR` can move it")?;
     store.keep_within(cache_limit()?)?;
     let engine = Arc::new(Engine::new(store, jobs, listener)?);
     let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM, SIGHUP])?;

@@ -1,0 +1,149 @@
+//! The device symbols of relocatable objects.
+//!
+//! Device code may be compressed, or be PTX or LTO IR. So nvlink is asked to turn one object into one plain cubin, whose
+//! symbol table anyone can read. That is a cached step for each object.
+
+use std::path::Path;
+use std::sync::OnceLock;
+
+use anyhow::Result;
+use cukiln_engine::{Artifact, Step, in_step_dir, run_graph};
+use cukiln_toolkit::{Arch, ArchList, Code, CodeKind};
+use object::Object;
+
+use super::members::{Member, Symbols, global_symbols};
+use super::{Failure, Input, Request};
+use crate::{Nvcc, Plan, RESULT, Role, get_or_try, strings};
+
+/// Undefined in device code, and supplied by nvlink or by the driver.
+const PROVIDED_PREFIXES: &[&str] = &["__UFT", "__UDT", ".nv.", "__cuda_syscall", "__cuda_reduxsync", "cnp"];
+const PROVIDED_NAMES: &[&str] = &["vprintf", "vfprintf", "malloc", "free", "__assertfail", "__profile"];
+/// Enough to keep the engine's cores busy.
+const PROBE_THREADS: usize = 64;
+
+pub struct DeviceSymbols<'a> {
+    nvcc: &'a Nvcc<'a>,
+    subject: &'a str,
+    inputs: &'a [Input],
+    archs: &'a ArchList,
+    members: &'a [Member],
+    nvlink: OnceLock<Step>,
+    artifacts: Vec<OnceLock<Artifact>>,
+    known: Vec<OnceLock<Symbols>>,
+}
+
+impl<'a> DeviceSymbols<'a> {
+    pub fn new(nvcc: &'a Nvcc, request: &Request<'a>, members: &'a [Member]) -> Self {
+        let Request { subject, inputs, archs, .. } = *request;
+        let (artifacts, known) = members.iter().map(|_| Default::default()).unzip();
+        Self { nvcc, subject, inputs, archs, members, nvlink: OnceLock::new(), artifacts, known }
+    }
+
+    pub fn artifact(&self, index: usize) -> Result<Artifact> {
+        let extract = || Ok(self.nvcc.engine.artifact(&self.members[index].contents(self.inputs)?)?);
+        get_or_try(&self.artifacts[index], extract).cloned()
+    }
+
+    /// The member as an input of nvlink, keyed by only the sections that nvlink reads.
+    pub fn device_part(&self, index: usize) -> Result<Artifact> {
+        let mut artifact = self.artifact(index)?;
+        artifact.digest = self.members[index].relocatable.as_ref().map_or(artifact.digest, |it| it.device_digest);
+        Ok(artifact)
+    }
+
+    /// Reads the symbols of several members at once.
+    pub fn load(&self, indices: &[usize]) -> Result<()> {
+        let unknown: Vec<_> = indices.iter().copied().filter(|&index| self.known[index].get().is_none()).collect();
+        if !unknown.is_empty() {
+            self.nvlink()?;
+        }
+        let errors =
+            run_graph(&vec![Vec::new(); unknown.len()], PROBE_THREADS, |task| self.of(unknown[task]).map(drop));
+        errors.into_iter().next().map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    pub fn of(&self, index: usize) -> Result<&Symbols> {
+        get_or_try(&self.known[index], || {
+            let mut all = Symbols::default();
+            for code in self.codes_to_read(&self.members[index]) {
+                let Symbols { defined, undefined } = self.read(index, code)?;
+                all.defined.extend(defined);
+                all.undefined.extend(undefined.into_iter().filter(|name| !is_provided(name)));
+            }
+            Ok(all)
+        })
+    }
+
+    /// For each architecture of the link, the nearest code. Symbols can differ between architectures.
+    fn codes_to_read(&self, member: &Member) -> Vec<Code> {
+        let own = || member.codes().iter().copied();
+        let targets: Vec<Arch> =
+            if self.archs.is_empty() { own().collect() } else { self.archs.codes().collect::<Vec<_>>() }
+                .into_iter()
+                .map(|code: Code| code.arch)
+                .collect();
+        let cheapest = |code: &Code| (code.arch, code.kind == CodeKind::Machine, code.kind == CodeKind::Lto);
+        let mut codes: Vec<_> =
+            targets.into_iter().filter_map(|arch| own().filter(|it| it.fits(arch)).max_by_key(cheapest)).collect();
+        codes.sort();
+        codes.dedup();
+        codes
+    }
+
+    fn read(&self, index: usize, code: Code) -> Result<Symbols> {
+        let mut step = self.nvlink()?.clone();
+        step.subject = format!("{} in {}", self.members[index].name, self.subject);
+        step.args =
+            strings(["-r", &format!("--arch=sm_{}", code.arch), &in_step_dir("in.o"), "-o", &in_step_dir(RESULT)]);
+        if code.kind == CodeKind::Lto {
+            let nvvm = step.search_paths.iter().find(|(name, _)| name == "CICC_PATH").map_or("", |(_, path)| path);
+            step.args.extend(["-dlto".to_owned(), format!("-nvvmpath={nvvm}/..")]);
+            step.args.extend(self.nvcc.knows_flag("--Ofast-compile")?.then(|| "-Ofc=max".to_owned()));
+        }
+        step.inputs.push(("in.o".into(), self.device_part(index)?));
+        // If nvlink cannot read it, the real link will say why.
+        let Some(cubin) = self.nvcc.engine.run(&step)?.outputs.remove(RESULT) else { return Ok(Symbols::default()) };
+        Ok(global_symbols(object::File::parse(&*cubin.read()?)?.symbols()))
+    }
+
+    /// nvlink, in the environment that nvcc gives it.
+    fn nvlink(&self) -> Result<&Step> {
+        get_or_try(&self.nvlink, || {
+            let args = [&self.nvcc.host_args[..], &strings(["-dlink", &in_step_dir("in.o"), "-o", "out.o"])].concat();
+            let plan = Plan::parse(&self.nvcc.dry_run(&args, self.subject)?, &["in.o".into()])?;
+            let name = plan.with_role(Role::Nvlink).next().map_or("nvlink", |command| &command.program);
+            let program = which::which_in(name, plan.variable("PATH"), Path::new("."))?;
+            let (search_paths, outputs) = (plan.variables, vec![RESULT.into()]);
+            Ok(Step { kind: "device symbols", program, search_paths, outputs, ..Step::default() })
+        })
+    }
+
+    /// Finds the members behind a symbol that nvlink or ptxas complained of.
+    pub fn explain(&self, messages: &str, linked: &[usize]) -> Result<Option<Failure>> {
+        for line in messages.lines() {
+            let Some(symbol) = line.split('\'').nth(1).map(str::to_owned) else { continue };
+            let inputs_with = |list: fn(&Symbols) -> &Vec<String>| -> Result<Vec<usize>> {
+                let lists = linked.iter().map(|&index| Ok((self.members[index].input, list(self.of(index)?))));
+                Ok(lists
+                    .collect::<Result<Vec<_>>>()?
+                    .iter()
+                    .filter(|(_, list)| list.contains(&symbol))
+                    .map(|it| it.0)
+                    .collect())
+            };
+            if line.contains("Undefined reference to") || line.contains("Unresolved extern") {
+                return Ok(inputs_with(|it| &it.undefined)?.first().map(|&input| Failure::Undefined { symbol, input }));
+            }
+            if (line.contains("Multiple definition of") || line.contains("multiply defined"))
+                && let [first, second, ..] = inputs_with(|it| &it.defined)?[..]
+            {
+                return Ok(Some(Failure::Duplicate { symbol, inputs: [first, second] }));
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn is_provided(symbol: &str) -> bool {
+    PROVIDED_NAMES.contains(&symbol) || PROVIDED_PREFIXES.iter().any(|prefix| symbol.starts_with(prefix))
+}

@@ -1,0 +1,192 @@
+//! Runs the tasks that the wanted files need.
+
+use std::path::Path;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::Result;
+use cukiln_engine::{Artifact, Cancelled, Outcome, Step, in_step_dir, run_graph};
+use cukiln_nvcc::{CommandLine, RESULT, Unsupported, WorkingDirectory, strings};
+use indexmap::IndexSet;
+
+use crate::graph::{Action, File, Graph, Language, Task, TaskId};
+use crate::link::DeviceContents;
+use crate::{Problem, Tools, diagnostics, layering, outputs};
+
+pub trait Reporter: Sync {
+    fn progress(&self, finished: usize, total: usize);
+    /// What a tool printed although it succeeded.
+    fn messages(&self, text: &str);
+    fn warning(&self, warning: &Problem);
+}
+
+pub struct Execution<'a> {
+    pub(crate) graph: &'a Graph,
+    pub(crate) tools: &'a Tools<'a>,
+    pub(crate) reporter: &'a dyn Reporter,
+    /// Compile again with no shortcut, and compare.
+    verifies: bool,
+    artifacts: Vec<OnceLock<Artifact>>,
+    /// For each link, the device code in it and in the shared libraries that it loads.
+    pub(crate) device_contents: Vec<OnceLock<Vec<DeviceContents>>>,
+}
+
+impl<'a> Execution<'a> {
+    pub fn new(graph: &'a Graph, tools: &'a Tools, reporter: &'a dyn Reporter, verifies: bool) -> Self {
+        let (artifacts, device_contents) = graph.tasks.iter().map(|_| Default::default()).unzip();
+        Self { graph, tools, reporter, verifies, artifacts, device_contents }
+    }
+
+    /// Builds the files, and returns the errors. Unless it is to keep going, the first error stops the rest.
+    pub fn run(&self, wanted: &[&File], jobs: usize, keep_going: bool) -> Vec<anyhow::Error> {
+        let mut needed: IndexSet<TaskId> = wanted.iter().filter_map(|file| file.task).collect();
+        let mut next = 0;
+        while let Some(&task) = needed.get_index(next) {
+            needed.extend(&self.graph.tasks[task].needs);
+            next += 1;
+        }
+        needed.sort();
+        let position = |task: &TaskId| needed.get_index_of(task).expect("what a needed task needs is needed");
+        let dependencies: Vec<Vec<_>> =
+            needed.iter().map(|&task| self.graph.tasks[task].needs.iter().map(position).collect()).collect();
+        let finished = AtomicUsize::new(0);
+        self.reporter.progress(0, needed.len());
+        // A task is not always using a core, so there are more of them under way than cores.
+        let failures = run_graph(&dependencies, 2 * jobs, |index| {
+            self.tools.engine.check_cancelled()?;
+            let result = self.run_task(needed[index]);
+            if result.is_err() && !keep_going {
+                self.tools.engine.cancel();
+            }
+            self.reporter.progress(finished.fetch_add(1, Ordering::Relaxed) + 1, needed.len());
+            result
+        });
+        failures.into_iter().map(|(_, error)| error).filter(|error| !error.is::<Cancelled>()).collect()
+    }
+
+    pub fn is_built(&self, file: &File) -> bool {
+        file.task.is_none_or(|task| self.artifacts[task].get().is_some())
+    }
+
+    fn run_task(&self, id: TaskId) -> Result<()> {
+        let task = &self.graph.tasks[id];
+        let artifact = match &task.action {
+            Action::LinkTree(links) => return Ok(outputs::make_link_tree(&task.output, links)?),
+            Action::Compile { language, source, args } => self.compile(task, *language, source, args),
+            Action::Archive(objects) => self.named_artifacts(objects).and_then(|members| self.archive(task, members)),
+            Action::Seal(spec) => self.seal(task, spec),
+            Action::Link(spec) => self.link(id, spec),
+        };
+        // An old output must not pass for the result of a build that failed.
+        let artifact = artifact.inspect_err(|_| drop(std::fs::remove_file(&task.output)))?;
+        self.tools.engine.publish(&artifact, &task.output)?;
+        self.artifacts[id].get_or_init(|| artifact);
+        Ok(())
+    }
+
+    pub(crate) fn built(&self, file: &File) -> Option<&Artifact> {
+        self.artifacts[file.task?].get()
+    }
+
+    fn compile(&self, task: &Task, language: Language, source: &Path, args: &[String]) -> Result<Artifact> {
+        let node = &self.graph.nodes[task.owner];
+        let subject = source.to_string_lossy();
+        let as_argument = if subject.starts_with(['-', '@']) { format!("./{subject}") } else { subject.to_string() };
+        let args = [args, &[as_argument]].concat();
+        let compiled = match language {
+            Language::Cuda => self.compile_cuda(task, &subject, args)?,
+            Language::C | Language::Cxx => {
+                let host = self.tools.host()?;
+                let compiler = if language == Language::C { &host.c } else { &host.cxx };
+                compiler.compile(self.tools.engine, &args, &subject, WorkingDirectory::Hidden)?
+            }
+        };
+        if let Some(problem) = diagnostics::compile_problem(node, source, &compiled.outcome) {
+            return Err(problem.into());
+        }
+        layering::check(self.graph, task.owner, source, &compiled.includes)?;
+        self.reporter.messages(&diagnostics::once_each(&compiled.outcome));
+        Ok(compiled.outcome.outputs[RESULT].clone())
+    }
+
+    fn compile_cuda(&self, task: &Task, subject: &str, args: Vec<String>) -> Result<cukiln_nvcc::Compiled> {
+        let nvcc = self.tools.nvcc()?;
+        let args = [args, strings(["-o", &task.output.to_string_lossy()])].concat();
+        let split = CommandLine::parse(&args)
+            .map_err(anyhow::Error::from)
+            .and_then(|line| Ok((nvcc.compile(&line, subject)?, line)));
+        match split {
+            Ok((compiled, line)) => {
+                match self.verifies.then(|| nvcc.verify(&line, subject, &compiled)).transpose()?.flatten() {
+                    Some(what) => {
+                        Err(Problem::new(format!("`{subject}` differs from nvcc's own result in its {what}"))
+                            .hint("this is a fault in cukiln; please report it")
+                            .into())
+                    }
+                    None => Ok(compiled),
+                }
+            }
+            Err(error) if error.is::<Unsupported>() => {
+                nvcc.engine.note(subject, &format!("run whole, because {error}"));
+                fs_err::create_dir_all(task.output.parent().unwrap_or(Path::new(".")))?;
+                let mut outcome = nvcc.engine.execute(&nvcc.step("nvcc", subject, args))?;
+                if outcome.succeeded() {
+                    outcome.outputs.insert(RESULT.into(), nvcc.engine.artifact(&fs_err::read(&task.output)?)?);
+                }
+                Ok(cukiln_nvcc::Compiled { outcome, includes: Default::default() })
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn named_artifacts(&self, files: &[File]) -> Result<Vec<(String, Artifact)>> {
+        let name_and_artifact = |file: &File| {
+            let prebuilt = || anyhow::Ok(self.tools.engine.artifact(&fs_err::read(&file.path)?)?);
+            let name = file.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            Ok((name, self.built(file).cloned().map_or_else(prebuilt, Ok)?))
+        };
+        files.iter().map(name_and_artifact).collect()
+    }
+
+    pub(crate) fn archive(&self, task: &Task, members: Vec<(String, Artifact)>) -> Result<Artifact> {
+        let node = &self.graph.nodes[task.owner];
+        let inputs = with_distinct_names(members);
+        let mut step = Step {
+            kind: "archive",
+            subject: node.label.to_string(),
+            program: which::which("ar").map_err(|_| Problem::new("`ar` is not on PATH").hint("install binutils"))?,
+            args: [strings(["qcsD", &in_step_dir(RESULT)]), inputs.iter().map(|(name, _)| in_step_dir(name)).collect()]
+                .concat(),
+            inputs,
+            outputs: vec![RESULT.into()],
+            ..Step::default()
+        };
+        self.shorten(&mut step)?;
+        result_of(self.tools.engine.run(&step)?, node.problem(format!("archiving `{}` failed", node.label)))
+    }
+
+    /// Moves a long command line into a response file.
+    pub(crate) fn shorten(&self, step: &mut Step) -> Result<()> {
+        const LONG_BYTES: usize = 100_000;
+        if step.args.iter().map(String::len).sum::<usize>() > LONG_BYTES {
+            let lines = step.args.iter().map(|arg| format!("\"{}\"\n", arg.replace('\\', "\\\\").replace('"', "\\\"")));
+            step.inputs.push(("arguments".into(), self.tools.engine.artifact(lines.collect::<String>().as_bytes())?));
+            step.args = vec![format!("@{}", in_step_dir("arguments"))];
+        }
+        Ok(())
+    }
+}
+
+/// Members keep their names, unless an earlier one has it.
+pub(crate) fn with_distinct_names(members: Vec<(String, Artifact)>) -> Vec<(String, Artifact)> {
+    let mut taken = rustc_hash::FxHashSet::default();
+    let rename = |(index, (name, artifact)): (usize, (String, Artifact))| {
+        let name = name.replace('/', "_");
+        (if name.ends_with(".o") && taken.insert(name.clone()) { name } else { format!("{index}~{name}.o") }, artifact)
+    };
+    members.into_iter().enumerate().map(rename).collect()
+}
+
+pub(crate) fn result_of(mut outcome: Outcome, failure: Problem) -> Result<Artifact> {
+    Ok(outcome.outputs.remove(RESULT).ok_or_else(|| failure.output(outcome.messages()))?)
+}

@@ -1,0 +1,209 @@
+//! Rules that compile: libraries, objects, prebuilt imports, and files of device code.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use cukiln_nvcc::strings;
+use cukiln_toolkit::{ArchList, CodeKind};
+use cukiln_workspace::{RuleKind, Target};
+use rustc_hash::FxHashMap;
+
+use crate::compile_flags::{Context, code_flags, refuse_rule_flags};
+use crate::graph::{Action, File, Language, NodeId, Role};
+use crate::sources::{Sources, is_shared_library};
+use crate::{Analysis, Problem};
+
+impl Analysis<'_> {
+    pub(crate) fn library(&mut self, id: NodeId, target: &Target) -> Result<()> {
+        self.compile_sources(id, target)?;
+        self.graph.nodes[id].role = match target.kind {
+            RuleKind::CudaObjects => Role::CudaObjects,
+            RuleKind::CudaLibrary => Role::CudaLibrary,
+            _ => Role::Library,
+        };
+        let node = &mut self.graph.nodes[id];
+        if node.role == Role::CudaObjects {
+            node.files.clone_from(&node.linking.objects);
+            return Ok(());
+        }
+        let mut objects = std::mem::take(&mut node.linking.objects);
+        if node.role == Role::CudaLibrary {
+            objects.extend(self.objects_below(id).flat_map(|below| self.graph.nodes[below].linking.objects.clone()));
+        }
+        let whole = target.is_set("alwayslink");
+        let name = library_name(&target.label.name, if whole { "lo" } else { "a" });
+        let mut archive = None;
+        if !objects.is_empty() {
+            // The sealed archive is for other linkers. cukiln's own links take the parts from where they were made.
+            let inner = Path::new("_objs").join(&target.label.name).join(name.file_name().unwrap_or_default());
+            let needs = objects.iter().filter_map(|object| object.task).collect();
+            let file = self.add_task(
+                id,
+                if target.is_set("dlink") { &inner } else { &name },
+                needs,
+                Action::Archive(objects),
+            )?;
+            self.graph.nodes[id].linking.archives.insert(0, (file.clone(), whole));
+            archive = Some(file);
+        }
+        if target.is_set("dlink") {
+            let spec = self.seal_spec(id, target, archive.as_ref())?;
+            if !spec.inputs.is_empty() {
+                archive = Some(self.add_task(id, &name, spec.needs(), Action::Seal(spec))?);
+            }
+        }
+        self.graph.nodes[id].files.extend(archive);
+        Ok(())
+    }
+
+    /// The `cuda_objects` targets that a target reaches with no library between.
+    pub(crate) fn objects_below(&self, id: NodeId) -> impl Iterator<Item = NodeId> + use<> {
+        let nodes = &self.graph.nodes;
+        let is_objects = |dep: &NodeId| nodes[*dep].role == Role::CudaObjects;
+        self.graph.reach(nodes[id].all_deps().filter(is_objects), |node| node.all_deps().filter(is_objects)).into_iter()
+    }
+
+    /// Declares a target's compiles, and fills in what it passes on.
+    pub(crate) fn compile_sources(&mut self, id: NodeId, target: &Target) -> Result<()> {
+        let sources = self.sources(target)?;
+        self.interface(id, target, &sources)?;
+        self.link_options(id, target)?;
+        let compiled = self.compile_objects(id, target, &sources)?;
+        let linking = &mut self.graph.nodes[id].linking;
+        linking.objects = [compiled, sources.objects].concat();
+        (linking.archives, linking.shared_libraries) = (sources.archives, sources.shared_libraries);
+        Ok(())
+    }
+
+    fn compile_objects(&mut self, id: NodeId, target: &Target, sources: &Sources) -> Result<Vec<File>> {
+        if sources.compiled.is_empty() {
+            return Ok(Vec::new());
+        }
+        let context = self.context(id)?;
+        let stem = |file: &File| file.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        // For each stem, how many sources have it, and how many of those have been named.
+        let mut stems: FxHashMap<String, (usize, usize)> = FxHashMap::default();
+        sources.compiled.iter().for_each(|(file, _)| stems.entry(stem(file)).or_default().0 += 1);
+        let mut objects = Vec::new();
+        for (source, language) in &sources.compiled {
+            let (mut args, mut extension) = (strings(["-c"]), "o");
+            if *language == Language::Cuda {
+                let archs = self.archs(target)?;
+                self.uses_default_arch |= archs.is_empty();
+                if target.is_set("rdc") || target.kind == RuleKind::CudaObjects || archs.has_lto() {
+                    (args, extension) = (strings(["-c", "-rdc=true"]), "rdc.o");
+                }
+                args.extend([archs.gencode_flags(), self.cuda_args(target, &context)?].concat());
+            } else {
+                args.extend(self.host_args(target, &context, *language)?);
+            }
+            let (count, named) = stems.get_mut(&stem(source)).expect("every stem was counted");
+            let mut name = Path::new("_objs").join(&target.label.name);
+            name.extend(
+                (*count > 1).then(|| named.to_string()).into_iter().chain([format!("{}.{extension}", stem(source))]),
+            );
+            *named += 1;
+            objects.push(self.add_compile(id, &name, (source, *language), args, &context)?);
+        }
+        Ok(objects)
+    }
+
+    fn add_compile(
+        &mut self,
+        id: NodeId,
+        name: &Path,
+        (source, language): (&File, Language),
+        args: Vec<String>,
+        context: &Context,
+    ) -> Result<File> {
+        let needs = context.header_tasks.iter().copied().chain(source.task).collect();
+        self.add_task(id, name, needs, Action::Compile { language, source: source.path.clone(), args })
+    }
+
+    /// A CUDA rule's `linkopts` are for the device link, except for libraries and what only a host linker understands.
+    fn link_options(&mut self, id: NodeId, target: &Target) -> Result<()> {
+        let mut host_flags = self.options(target, "linkopts")?;
+        let (mut device_flags, mut shaping) = (Vec::new(), Vec::new());
+        if target.kind.is_cuda() {
+            let mut rest = std::mem::take(&mut host_flags).into_iter();
+            while let Some(flag) = rest.next() {
+                let is_library =
+                    flag.ends_with(".a") || is_shared_library(&flag) || (flag.starts_with("-l") && flag != "-lineinfo");
+                let is_host = is_library
+                    || ["-L", "-Wl,", "-Xlinker", "-pthread", "-f", "-rdynamic", "-static"]
+                        .iter()
+                        .any(|it| flag.starts_with(it));
+                let takes_next = ["-L", "-l", "-Xlinker", "-Xnvlink", "-Xptxas"].contains(&flag.as_str());
+                let flags = if is_host { &mut host_flags } else { &mut device_flags };
+                flags.extend([flag].into_iter().chain(rest.by_ref().take(takes_next.into())));
+            }
+            refuse_rule_flags(&device_flags, "linkopts")?;
+            host_flags.extend(self.options(target, "host_linkopts")?);
+            shaping = code_flags(&self.device_options(target)?);
+        }
+        let extra_inputs = self.files_in(target, "additional_linker_inputs");
+        let linking = &mut self.graph.nodes[id].linking;
+        (linking.host_flags, linking.device_flags, linking.code_flags) = (host_flags, device_flags, shaping);
+        (linking.extra_inputs, linking.needs_runtime) = (extra_inputs, target.kind.is_cuda());
+        Ok(())
+    }
+
+    pub(crate) fn import(&mut self, id: NodeId, target: &Target) -> Result<()> {
+        self.compile_sources(id, target)?;
+        let first_of = |names: [&str; 2]| {
+            names.map(|name| self.files_in(target, name)).into_iter().find(|files| !files.is_empty())
+        };
+        let archives = first_of(["pic_static_library", "static_library"]).unwrap_or_default();
+        let shared =
+            first_of(["shared_library", "interface_library"]).filter(|_| archives.is_empty()).unwrap_or_default();
+        let objects = first_of(["pic_objects", "objects"]).filter(|_| archives.is_empty()).unwrap_or_default();
+        let node = &mut self.graph.nodes[id];
+        node.role = Role::Library;
+        node.linking.archives = archives.into_iter().map(|archive| (archive, target.is_set("alwayslink"))).collect();
+        (node.linking.shared_libraries, node.linking.objects) = (shared, objects);
+        Ok(())
+    }
+
+    /// PTX, cubins, a fat binary or LTO IR, for a program to load when it runs.
+    pub(crate) fn kernel_files(&mut self, id: NodeId, target: &Target) -> Result<()> {
+        let sources = self.sources(target)?;
+        self.interface(id, target, &sources)?;
+        let [(source, Language::Cuda)] = &sources.compiled[..] else {
+            return Err(
+                Problem::new(format!("`{}` needs exactly one CUDA source in `srcs`", target.kind.name())).into()
+            );
+        };
+        let (extension, kind) = match target.kind {
+            RuleKind::CudaPtx => ("ptx", Some(CodeKind::Ptx)),
+            RuleKind::CudaCubin => ("cubin", Some(CodeKind::Machine)),
+            RuleKind::CudaLtoir => ("ltoir", Some(CodeKind::Lto)),
+            _ => ("fatbin", None),
+        };
+        let archs = self.archs(target)?;
+        self.uses_default_arch |= archs.is_empty();
+        let mut lists = vec![archs.clone()];
+        if let Some(kind) = kind.filter(|_| !archs.is_empty()) {
+            let codes = ArchList::from_codes(archs.codes().map(|code| code.arch.code(kind)));
+            lists = codes.codes().map(|code| ArchList::from_codes([code])).collect();
+        }
+        let context = self.context(id)?;
+        let is_single = lists.len() == 1;
+        for list in lists {
+            let mut args =
+                [vec![format!("-{extension}")], list.gencode_flags(), self.cuda_args(target, &context)?].concat();
+            let is_relocatable = target.is_set("rdc") || list.has_lto() || kind == Some(CodeKind::Lto);
+            args.extend(is_relocatable.then(|| "-rdc=true".to_owned()));
+            let infix = list.codes().next().filter(|_| !is_single).map(|code| format!(".{code}")).unwrap_or_default();
+            let name = PathBuf::from(format!("{}{infix}.{extension}", target.label.name));
+            let file = self.add_compile(id, &name, (source, Language::Cuda), args, &context)?;
+            self.graph.nodes[id].files.push(file);
+        }
+        Ok(())
+    }
+}
+
+/// `dir/libname.a` for the target `dir/name`.
+pub fn library_name(target: &str, extension: &str) -> PathBuf {
+    let path = Path::new(target);
+    path.with_file_name(format!("lib{}.{extension}", path.file_name().unwrap_or_default().display()))
+}

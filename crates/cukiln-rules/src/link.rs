@@ -1,0 +1,369 @@
+//! Links programs and shared libraries, and seals archives, each with at most one device link.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use cukiln_engine::{Artifact, Key, Observer, Outcome, STEP_DIR, Step, in_step_dir};
+use cukiln_nvcc::link::{self, Failure, Inclusion, Input, Linked, Request};
+use cukiln_nvcc::{RESULT, WorkingDirectory, environment_key, strings};
+use cukiln_toolkit::{Library, Linkage};
+use serde::{Deserialize, Serialize};
+
+use crate::Execution;
+use crate::diagnostics::link_problem;
+use crate::execution::{result_of, with_distinct_names};
+use crate::graph::{File, LinkInput, LinkSpec, NodeId, Task, TaskId};
+use crate::outputs::relative_to;
+
+const SUMMARY: &str = "summary";
+
+/// What a device link put into a file. It is stored with the result, so that a cached link warns as a fresh one does.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Summary {
+    /// Each module's id, with the label of the target that supplied it.
+    modules: Vec<(String, String)>,
+    definitions: Vec<String>,
+    dropped_ptx: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct DeviceContents {
+    holder: NodeId,
+    summary: Summary,
+}
+
+impl Execution<'_> {
+    pub(crate) fn link(&self, id: TaskId, spec: &LinkSpec) -> Result<Artifact> {
+        let task = &self.graph.tasks[id];
+        let libraries = spec.shared_libraries.iter().filter_map(|file| self.device_contents[file.task?].get());
+        let mut contents: Vec<_> = libraries.flatten().cloned().collect();
+        let (artifact, summary) = self.cached_link("link", task, spec, |observer| {
+            let inputs = self.with_archives_from_flags(task, spec, observer)?;
+            let mut roots = undefined_by_flags(&spec.host_flags);
+            roots.extend((!spec.is_shared).then(|| "main".to_owned()));
+            for library in &spec.shared_libraries {
+                roots.extend(link::undefined_in_shared_library(&library.path)?);
+            }
+            let linked = self.device_link(task, spec, &inputs, &roots, Inclusion::AsNeeded, &contents, observer)?;
+            let mut outcome = self.host_link(task, spec, linked.as_ref(), observer)?;
+            outcome.stderr.extend(linked.iter().flat_map(|linked| linked.messages.bytes()));
+            Ok((outcome, self.summarise(linked.as_ref(), &inputs)))
+        })?;
+        contents.push(DeviceContents { holder: task.owner, summary });
+        contents.sort_by_key(|it| it.holder);
+        contents.dedup_by_key(|it| it.holder);
+        self.warn_of_copies(task, &contents);
+        self.device_contents[id].get_or_init(|| contents);
+        Ok(artifact)
+    }
+
+    /// The library's own objects, the relocatable ones below it, and their device link.
+    pub(crate) fn seal(&self, task: &Task, spec: &LinkSpec) -> Result<Artifact> {
+        let sealed = self.cached_link("seal", task, spec, |observer| {
+            let inputs = self.with_archives_from_flags(task, spec, observer)?;
+            let linked = self.device_link(task, spec, &inputs, &[], Inclusion::WherePossible, &[], observer)?;
+            let is_own =
+                |input: usize| inputs.get(input).is_some_and(|it| it.owner == task.owner && it.file.task.is_some());
+            let mut members = Vec::new();
+            for (index, input) in inputs.iter().enumerate().filter(|&(index, _)| is_own(index)) {
+                if linked.as_ref().is_none_or(|linked| !linked.inputs_with_device_code.contains(&index)) {
+                    members.extend(link::archive_members(self.tools.engine, &input.file.path)?);
+                }
+            }
+            if let Some(linked) = &linked {
+                let held = linked.members.iter().filter(|member| member.module_id.is_some() || is_own(member.input));
+                members.extend(held.map(|member| (member.name.clone(), member.artifact.clone())));
+                members.push(("dlink.o".into(), linked.object.clone()));
+            }
+            let stderr = linked.iter().flat_map(|linked| linked.messages.bytes()).collect();
+            let outputs = [(RESULT.to_owned(), self.archive(task, members)?)].into();
+            Ok((Outcome { stderr, outputs, ..Outcome::default() }, self.summarise(linked.as_ref(), &inputs)))
+        });
+        Ok(sealed?.0)
+    }
+
+    /// One entry in front of all of a link's steps, so that a warm build reads no archive.
+    fn cached_link(
+        &self,
+        kind: &str,
+        task: &Task,
+        spec: &LinkSpec,
+        link: impl FnOnce(&mut Observer) -> Result<(Outcome, Summary)>,
+    ) -> Result<(Artifact, Summary)> {
+        let (engine, node) = (self.tools.engine, &self.graph.nodes[task.owner]);
+        let key = self.link_key(environment_key(kind), task, spec)?;
+        let outcome = engine.cached(&key, kind, &node.label.to_string(), |observer| {
+            spec.files().for_each(|file| observer.file(&file.path));
+            let (mut outcome, summary) = link(observer)?;
+            outcome.outputs.insert(SUMMARY.into(), engine.artifact(&postcard::to_stdvec(&summary)?)?);
+            Ok(outcome)
+        })?;
+        let summary: Summary = postcard::from_bytes(&outcome.outputs[SUMMARY].read()?)?;
+        if outcome.succeeded() {
+            self.reporter.messages(&outcome.messages());
+        }
+        if !summary.dropped_ptx.is_empty() {
+            let message =
+                format!("`{}` has machine code in place of the PTX {}", node.label, summary.dropped_ptx.join(", "));
+            let hint =
+                "a device link keeps PTX only if every input has it and none uses LTO, so newer GPUs cannot run this";
+            self.reporter.warning(&node.problem(message).hint(hint));
+        }
+        Ok((result_of(outcome, node.problem(format!("linking `{}` failed", node.label)))?, summary))
+    }
+
+    fn link_key(&self, mut key: Key, task: &Task, spec: &LinkSpec) -> Result<Key> {
+        let host = &self.tools.host()?.cxx;
+        key = key.text(&task.output).text(&host.program).list(&host.link_tools).list(spec.archs.gencode_flags());
+        key = key
+            .list(&spec.host_flags)
+            .list(&spec.device_flags)
+            .list(spec.toolkit_libraries.iter().map(|(_, path)| path));
+        key = key.text(if spec.is_shared { "shared" } else { "program" });
+        for input in &spec.inputs {
+            let owner = &self.graph.nodes[input.owner];
+            key = key.text(owner.label.to_string()).list(&owner.linking.code_flags).bytes(&[input.whole.into()]);
+        }
+        for file in spec.files() {
+            let digest =
+                self.built(file).map_or_else(|| self.tools.engine.digest(&file.path), |built| Ok(built.digest))?;
+            key = key.text(&file.path).digest(&digest);
+        }
+        Ok(key)
+    }
+
+    /// A static library that only a flag names may hold relocatable code too.
+    fn with_archives_from_flags(
+        &self,
+        task: &Task,
+        spec: &LinkSpec,
+        observer: &mut Observer,
+    ) -> Result<Vec<LinkInput>> {
+        let mut directories: Vec<_> = flag_values(&spec.host_flags, "-L").map(PathBuf::from).collect();
+        directories.extend(self.toolkit_dirs(spec)?.iter().chain(&self.tools.host()?.cxx.library_dirs).cloned());
+        let mut paths: Vec<_> =
+            spec.host_flags.iter().filter(|flag| !flag.starts_with('-')).map(PathBuf::from).collect();
+        for library in flag_values(&spec.host_flags, "-l") {
+            let names = library
+                .strip_prefix(':')
+                .map_or([".so", ".a"].map(|it| format!("lib{library}{it}")), |it| [it, it].map(str::to_owned));
+            let mut places = directories.iter().flat_map(|directory| names.iter().map(move |name| (directory, name)));
+            paths.extend(
+                places.find(|(directory, name)| observer.exists(directory, name)).map(|(it, name)| it.join(name)),
+            );
+        }
+        paths.extend(spec.toolkit_libraries.iter().map(|(_, path)| path.clone()));
+        paths.retain(|path| {
+            path.extension().is_some_and(|it| it == "a") && path.is_file() && !path.ends_with("libcudadevrt.a")
+        });
+        paths.iter().for_each(|path| observer.file(path));
+        let named = paths.into_iter().map(|path| LinkInput {
+            owner: task.owner,
+            file: File::source(path),
+            is_archive: true,
+            whole: false,
+        });
+        Ok(spec.inputs.iter().cloned().chain(named).collect())
+    }
+
+    /// Where `-lcublas` finds its library, for a target that uses the toolkit.
+    fn toolkit_dirs(&self, spec: &LinkSpec) -> Result<&[PathBuf]> {
+        Ok(if spec.toolkit_libraries.is_empty() { &[] } else { &self.tools.toolkit()?.library_dirs })
+    }
+
+    /// `built_libraries` says how the archives that this build made are included, when not whole.
+    #[expect(clippy::too_many_arguments, reason = "links and seals differ in just these")]
+    fn device_link(
+        &self,
+        task: &Task,
+        spec: &LinkSpec,
+        inputs: &[LinkInput],
+        roots: &[String],
+        built_libraries: Inclusion,
+        shared: &[DeviceContents],
+        observer: &mut Observer,
+    ) -> Result<Option<Linked>> {
+        let inclusion = |input: &LinkInput| match (input.whole, input.file.task) {
+            (true, _) => Inclusion::Whole,
+            (false, Some(_)) => built_libraries,
+            (false, None) => Inclusion::AsNeeded,
+        };
+        let mut files: Vec<_> =
+            inputs.iter().map(|it| Input { path: it.file.path.clone(), inclusion: inclusion(it) }).collect();
+        if !link::holds_relocatable_code(&files)? {
+            return Ok(None);
+        }
+        let (nvcc, toolkit) = (self.tools.nvcc()?, self.tools.toolkit()?);
+        let runtime = toolkit.find_library(Library::named("cudadevrt"));
+        files.extend(runtime.map(|path| Input { path, inclusion: Inclusion::Runtime }));
+        let owners: Vec<_> = inputs.iter().map(|input| input.owner).chain([task.owner]).collect();
+        let flags = |linked: &[usize], uses_lto: bool| {
+            let shaping = linked.iter().flat_map(|&input| &self.graph.nodes[owners[input]].linking.code_flags);
+            [merge_code_flags(shaping, uses_lto), spec.device_flags.clone()].concat()
+        };
+        let subject = self.graph.nodes[task.owner].label.to_string();
+        let request = Request { subject: &subject, inputs: &files, roots, archs: &spec.archs, flags: &flags };
+        link::device_link(&nvcc, &request, observer).map_err(|error| match error.downcast::<Failure>() {
+            Ok(failure) => {
+                let definer =
+                    |symbol: &str| shared.iter().find(|it| it.summary.definitions.iter().any(|name| name == symbol));
+                link_problem(self.graph, task.owner, &owners, failure, |symbol| definer(symbol).map(|it| it.holder))
+                    .into()
+            }
+            Err(error) => error,
+        })
+    }
+
+    fn summarise(&self, linked: Option<&Linked>, inputs: &[LinkInput]) -> Summary {
+        let Some(linked) = linked else { return Summary::default() };
+        // Past the inputs is the device runtime, which has no state of the user's.
+        let modules = linked.members.iter().filter_map(|member| {
+            let owner = inputs.get(member.input)?.owner;
+            Some((member.module_id.clone()?, self.graph.nodes[owner].label.to_string()))
+        });
+        let dropped_ptx = linked.dropped_ptx.iter().map(ToString::to_string).collect();
+        Summary { modules: modules.collect(), definitions: linked.device_definitions.clone(), dropped_ptx }
+    }
+
+    fn warn_of_copies(&self, task: &Task, contents: &[DeviceContents]) {
+        let mut holders = rustc_hash::FxHashMap::default();
+        let mut copies = BTreeSet::new();
+        for DeviceContents { holder, summary } in contents {
+            for (module, owner) in &summary.modules {
+                copies.extend(holders.insert(module, *holder).map(|first| (owner, first, *holder)));
+            }
+        }
+        for (owner, first, second) in copies {
+            let [first, second] = [first, second].map(|id| &self.graph.nodes[id].label);
+            let message =
+                format!("`{first}` and `{second}` each have their own copy of the device variables of `{owner}`");
+            let hint = "to share that state, put the device code that uses it in one library";
+            self.reporter.warning(&self.graph.nodes[task.owner].problem(message).hint(hint));
+        }
+    }
+
+    fn host_link(
+        &self,
+        task: &Task,
+        spec: &LinkSpec,
+        linked: Option<&Linked>,
+        observer: &mut Observer,
+    ) -> Result<Outcome> {
+        let host = &self.tools.host()?.cxx;
+        let text = |path: &Path| path.to_string_lossy().into_owned();
+        let to_linker = |words: &[&str]| words.iter().flat_map(|word| strings(["-Xlinker", word])).collect::<Vec<_>>();
+        let mut args = strings(["-o", &in_step_dir(RESULT), "-Wl,--trace,--enable-new-dtags,-z,relro,-z,now"]);
+        if spec.is_shared {
+            args.push("-shared".into());
+            args.extend(to_linker(&["-soname", &task.output.file_name().unwrap_or_default().to_string_lossy()]));
+        }
+        let is_replaced = |index: usize| linked.is_some_and(|linked| linked.inputs_with_device_code.contains(&index));
+        let objects = spec.inputs.iter().enumerate().filter(|(index, input)| !input.is_archive && !is_replaced(*index));
+        args.extend(objects.map(|(_, object)| text(&object.file.path)));
+        let mut staged = Vec::new();
+        if let Some(linked) = linked {
+            let members = linked.members.iter().map(|member| (member.name.clone(), member.artifact.clone()));
+            staged = with_distinct_names(members.chain([("dlink.o".into(), linked.object.clone())]).collect());
+            if spec.is_shared {
+                staged.push(("visibility.s".into(), self.tools.engine.artifact(visibility_source(linked).as_bytes())?));
+            }
+            args.extend(staged.iter().map(|(name, _)| in_step_dir(name)));
+        }
+        for (index, archive) in spec.inputs.iter().enumerate().filter(|(_, input)| input.is_archive) {
+            match archive.whole && !is_replaced(index) {
+                true => {
+                    args.extend(strings(["-Wl,--whole-archive", &text(&archive.file.path), "-Wl,--no-whole-archive"]))
+                }
+                false => args.push(text(&archive.file.path)),
+            }
+        }
+        let mut run_path = indexmap::IndexSet::new();
+        for File { path, task: maker } in &spec.shared_libraries {
+            let directory = path.parent().unwrap_or(path);
+            run_path.insert(format!("$ORIGIN/{}", text(&relative_to(&task.output, directory))));
+            // Without a soname, a library that is given by its path would be loaded by that path.
+            match maker {
+                Some(_) => args.push(text(path)),
+                None => args.extend([
+                    format!("-L./{}", text(directory)),
+                    format!("-l:{}", path.file_name().unwrap_or_default().display()),
+                ]),
+            }
+        }
+        args.extend(spec.host_flags.iter().cloned());
+        for (linkage, path) in &spec.toolkit_libraries {
+            run_path.extend(path.parent().filter(|_| *linkage == Linkage::Shared).map(text));
+            args.push(text(path));
+        }
+        if !spec.toolkit_libraries.is_empty() {
+            args.extend(self.toolkit_dirs(spec)?.iter().map(|directory| format!("-L{}", text(directory))));
+            args.extend(strings(["-ldl", "-lpthread", "-lrt"]));
+        }
+        args.extend(run_path.iter().flat_map(|directory| to_linker(&["-rpath", directory])));
+        let mut step = Step {
+            kind: "link",
+            subject: self.graph.nodes[task.owner].label.to_string(),
+            program: host.program.clone(),
+            args,
+            env: WorkingDirectory::Hidden.environment(),
+            inputs: staged,
+            outputs: vec![RESULT.into()],
+            ..Step::default()
+        };
+        self.shorten(&mut step)?;
+        let mut outcome = self.tools.engine.execute(&step)?;
+        // The trace names the system's libraries and start files. Scripts that flags name are not in it.
+        let trace = String::from_utf8_lossy(&std::mem::take(&mut outcome.stdout)).into_owned();
+        let in_flags = spec.host_flags.iter().flat_map(|flag| flag.split([',', '=']));
+        let read: BTreeSet<_> =
+            trace.lines().flat_map(|line| line.split(['(', ')'])).chain(in_flags).map(Path::new).collect();
+        let read = read.into_iter().filter(|path| !path.starts_with(STEP_DIR) && path.is_file());
+        read.chain(host.link_tools.iter().chain([&host.program]).map(PathBuf::as_path))
+            .for_each(|path| observer.file(path));
+        outcome.stderr = String::from_utf8_lossy(&outcome.stderr).replace(&in_step_dir(""), "").into_bytes();
+        Ok(outcome)
+    }
+}
+
+/// The values of `-lx` and of `-l x`.
+fn flag_values<'f>(flags: &'f [String], name: &'f str) -> impl Iterator<Item = &'f str> {
+    flags.iter().enumerate().filter_map(move |(index, flag)| match flag.strip_prefix(name)? {
+        "" => flags.get(index + 1).map(String::as_str),
+        joined => Some(joined),
+    })
+}
+
+/// The symbols that `-u` and `--undefined` ask for.
+fn undefined_by_flags(flags: &[String]) -> Vec<String> {
+    let words: Vec<_> =
+        flags.iter().flat_map(|flag| flag.split([',', '='])).filter(|word| *word != "-Xlinker").collect();
+    words
+        .windows(2)
+        .filter(|pair| ["-u", "--undefined", "--require-defined"].contains(&pair[0]))
+        .map(|pair| pair[1].to_owned())
+        .collect()
+}
+
+/// Without LTO the code is already final, and only debug information is left to ask for.
+fn merge_code_flags<'f>(flags: impl Iterator<Item = &'f String>, uses_lto: bool) -> Vec<String> {
+    let flags: indexmap::IndexSet<_> = flags.map(String::as_str).filter(|flag| (*flag == "-G") != uses_lto).collect();
+    let registers = |flag: &str| flag.strip_prefix("-maxrregcount=")?.parse::<u32>().ok();
+    let fewest = flags.iter().filter_map(|flag| registers(flag)).min();
+    flags
+        .into_iter()
+        .filter(|flag| registers(flag).is_none_or(|count| Some(count) == fewest))
+        .map(str::to_owned)
+        .collect()
+}
+
+/// Keeps a shared library bound to its own device code when another holds the same objects.
+fn visibility_source(linked: &Linked) -> String {
+    let mut source = String::from(".file \"visibility.s\"\n.section .note.GNU-stack,\"\",%progbits\n");
+    for member in &linked.members {
+        let Some(id) = &member.module_id else { continue };
+        source += &format!(".hidden \"__cudaRegisterLinkedBinary{id}\"\n.hidden \"__fatbinwrap{id}\"\n");
+        source.extend(member.strong_functions.iter().map(|function| format!(".protected \"{function}\"\n")));
+    }
+    source
+}

@@ -1,0 +1,22 @@
+"""What `@rules_cuda//cuda:defs.bzl` exports."""
+
+cuda_binary = native.cuda_binary
+cuda_cubin = native.cuda_cubin
+cuda_fatbin = native.cuda_fatbin
+cuda_library = native.cuda_library
+cuda_ltoir = native.cuda_ltoir
+cuda_objects = native.cuda_objects
+cuda_ptx = native.cuda_ptx
+cuda_test = native.cuda_test
+
+def requires_cuda():
+    return select({
+        "@rules_cuda//cuda:is_enabled": [],
+        "//conditions:default": ["@platforms//:incompatible"],
+    })
+
+def if_linux(if_true, if_false = []):
+    return select({"@platforms//os:linux": if_true, "//conditions:default": if_false})
+
+def if_windows(if_true, if_false = []):
+    return select({"@platforms//os:windows": if_true, "//conditions:default": if_false})

@@ -1,0 +1,1 @@
+extern "C" __global__ void square(int* values) { values[threadIdx.x] *= values[threadIdx.x]; }
