@@ -1,1 +1,89 @@
-fn main() {}
+//! Times cukiln beside Ninja, ccache and sccache on one project, and checks its outputs against nvcc's.
+
+mod contender;
+mod project;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+
+use crate::contender::{Contender, Tool};
+use crate::project::{Edit, Project};
+
+#[derive(Parser)]
+struct Args {
+    /// A compile_commands.json, or the root of a workspace
+    input: PathBuf,
+    /// Options for `cukiln build`, if the input is a workspace
+    #[arg(last = true)]
+    build_options: Vec<String>,
+    /// The cukiln to measure [default: the one beside this program]
+    #[arg(long)]
+    cukiln: Option<PathBuf>,
+    /// The job count of every tool [default: one for each core]
+    #[arg(short, long)]
+    jobs: Option<usize>,
+    /// The peers beside Ninja with nvcc, which always runs since it makes the reference
+    #[arg(long, value_delimiter = ',', default_value = "threads,ccache,sccache", num_args = 0..)]
+    peers: Vec<Tool>,
+    /// Take only every Nth compile of a compile_commands.json
+    #[arg(long, default_value = "1")]
+    every: std::num::NonZeroUsize,
+    /// A shared header to add an unused function to, twice. It is put back afterwards
+    #[arg(long)]
+    header: Option<PathBuf>,
+    /// A source to make a host-only edit in, twice. It is put back afterwards
+    #[arg(long)]
+    source: Option<PathBuf>,
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    let cukiln = std::path::absolute(args.cukiln.unwrap_or(std::env::current_exe()?.with_file_name("cukiln")))?;
+    ensure!(cukiln.is_file(), "there is no `{}`: build it, or name another with --cukiln", cukiln.display());
+    let jobs = args.jobs.unwrap_or(std::thread::available_parallelism()?.get());
+    let project = Project::read(&args.input, args.every.get(), cukiln, args.build_options)?;
+    let scratch = tempfile::tempdir()?;
+    let own = [Tool::Launcher].into_iter().chain(project.workspace.as_ref().map(|_| Tool::Build));
+    let tools = [Tool::Ninja].into_iter().chain(args.peers).chain(own);
+    let contenders = tools.map(|tool| Contender::new(tool, &project, scratch.path(), jobs)).collect::<Result<Vec<_>>>()?;
+
+    let names: Vec<_> = contenders.iter().map(|contender| contender.tool.name()).collect();
+    println!("{} compiles, {jobs} jobs; seconds, and for cukiln how many times as fast as the best peer\n", project.compiles.len());
+    println!("| Scenario | {} |\n|---{}|", names.join(" | "), "|---".repeat(names.len()));
+    measure("Cold", &contenders)?;
+    measure("No change", &contenders)?;
+    contenders.iter().try_for_each(Contender::remove_outputs)?;
+    measure("Full cache, no outputs", &contenders)?;
+    let edits = [
+        (args.header, "Unused function in a header", "inline int cukiln_bench_unused_N() { return N; }"),
+        (args.source, "Host-only edit", "int cukiln_bench_host_N() { return N; }"),
+    ];
+    for (file, scenario, code) in edits {
+        let Some(edit) = file.map(Edit::start).transpose()? else { continue };
+        for (number, ordinal) in [("1", "first"), ("2", "second")] {
+            let guard = format!("CUKILN_BENCH_{}_{number}", code.len());
+            edit.append(&format!("\n#ifndef {guard}\n#define {guard}\n{}\n#endif\n", code.replace('N', number)))?;
+            measure(&format!("{scenario}, {ordinal} time"), &contenders)?;
+        }
+        // Putting the file back is an edit too, which the next scenario must not pay for.
+        drop(edit);
+        contenders.iter().try_for_each(|contender| contender.build().map(drop))?;
+    }
+    contenders.iter().try_for_each(Contender::verify)?;
+    println!("\nIn every scenario, each of cukiln's outputs had the same bytes as nvcc's.");
+    Ok(())
+}
+
+fn measure(scenario: &str, contenders: &[Contender]) -> Result<()> {
+    let seconds = contenders.iter().map(Contender::build).collect::<Result<Vec<_>>>()?;
+    let timed = || contenders.iter().zip(&seconds);
+    let best_peer = timed().filter(|(it, _)| it.tool.is_peer()).map(|(_, &seconds)| seconds).fold(f64::INFINITY, f64::min);
+    let cells = timed().map(|(contender, seconds)| {
+        let ratio = if contender.tool.is_peer() { String::new() } else { format!(" (**{:.2}x**)", best_peer / seconds) };
+        format!("{seconds:.*}{ratio}", if *seconds < 1.0 { 3 } else { 1 })
+    });
+    println!("| {scenario} | {} |", cells.collect::<Vec<_>>().join(" | "));
+    contenders.iter().filter(|it| it.tool == Tool::Launcher).try_for_each(|launcher| launcher.compare_with(&contenders[0]))
+}

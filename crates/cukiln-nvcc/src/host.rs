@@ -19,7 +19,7 @@ const KEYED_VARIABLES: &str = "CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH LIBRARY_P
     SYSTEM_INCLUDES LIBRARIES NVVMIR_LIBRARY_DIR CONDA_BUILD_SYSROOT";
 
 /// Flags that read or write files which no dependency list names, or that change the form of the output.
-const UNTRACKED_FLAG_PREFIXES: &str = "@ -M -P -H -d -I- -iprefix -iwithprefix -specs --specs -wrapper -Xclang \
+const UNTRACKED_FLAG_PREFIXES: &str = "@ -M -P -H -d -I- -imacros -iprefix -iwithprefix -specs --specs -wrapper -Xclang \
     -Xassembler -Xpreprocessor -Wp,-M -Wp,-I -Wp,-i -Wa,-a -Wa,-I -aux-info -save-temps --save-temps -coverage --coverage \
     -gsplit-dwarf -include-pch -fauto-profile -fbranch-probabilities -fcallgraph-info -fcs-profile -fdirectives-only \
     -fdump -fmem-report -fmodules -fopt-info -fpch -fplugin -fprofile -fsanitize-blacklist -fsanitize-ignorelist \
@@ -55,10 +55,11 @@ pub(crate) fn keyed_environment() -> Vec<(String, String)> {
     keyed
 }
 
-/// A key that covers the environment in which tools are found and run.
-pub fn environment_key(kind: &str) -> Key {
+/// A key that covers the environment in which tools are found and run, and the cukiln that runs them.
+pub fn environment_key(engine: &Engine, kind: &str) -> Result<Key> {
+    let own = engine.digest(Path::new("/proc/self/exe"))?;
     let variables = keyed_environment().into_iter().flat_map(|(name, value)| [name, value]);
-    Key::new(kind).list(variables).text(std::env::var_os("PATH").unwrap_or_default())
+    Ok(Key::new(kind).digest(&own).list(variables).text(std::env::var_os("PATH").unwrap_or_default()))
 }
 
 /// Records that no directory on PATH has gained or lost a program.
@@ -88,7 +89,7 @@ impl HostCompiler {
             .enumerate()
             .filter(|&(index, arg)| is_search_flag(arg) || (index > 0 && takes_value(index - 1)));
         let flags: Vec<_> = kept.map(|(_, arg)| arg.clone()).collect();
-        let key = environment_key("host compiler").text(program).list(&flags);
+        let key = environment_key(engine, "host compiler")?.text(program).list(&flags);
         let outcome = engine.cached(&key, "probe", &program.to_string_lossy(), |observer| {
             let compiler = Self::ask(engine, program, &flags)?;
             compiler.observe(observer);

@@ -53,7 +53,7 @@ impl SearchPath {
                 .chain(compiler_dirs.iter().cloned())
                 .chain(values("-idirafter").map(PathBuf::from))
                 .collect(),
-            forced: values("-include").chain(values("-imacros")).collect(),
+            forced: values("-include").collect(),
         }
     }
 

@@ -1,5 +1,6 @@
 //! A compile or a device link in, cached steps out.
 
+mod arch_tests;
 mod command_line;
 mod compile;
 mod depfile;

@@ -4,6 +4,7 @@
 //! paths are relative to the workspace's root, which must be the working directory.
 
 mod analysis;
+mod compile_commands;
 mod compile_flags;
 mod diagnostics;
 mod execution;
@@ -20,6 +21,7 @@ mod toolkit_repositories;
 mod tools;
 
 pub use analysis::Analysis;
+pub use compile_commands::compile_commands;
 pub use execution::{Execution, Reporter};
 pub use graph::{File, Graph, Node, NodeId, Program};
 pub use outputs::{OutputTree, make_runfiles};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use cukiln_engine::{Artifact, Key, Observer, Outcome, STEP_DIR, Step, in_step_dir};
 use cukiln_nvcc::link::{self, Failure, Inclusion, Input, Linked, Request};
 use cukiln_nvcc::{RESULT, WorkingDirectory, environment_key, strings};
@@ -72,7 +72,10 @@ impl Execution<'_> {
                 }
             }
             if let Some(linked) = &linked {
-                let held = linked.members.iter().filter(|member| member.module_id.is_some() || is_own(member.input));
+                let held = linked
+                    .members
+                    .iter()
+                    .filter(|member| member.module_id.is_some() || member.input.is_some_and(is_own));
                 members.extend(held.map(|member| (member.name.clone(), member.artifact.clone())));
                 members.push(("dlink.o".into(), linked.object.clone()));
             }
@@ -92,7 +95,7 @@ impl Execution<'_> {
         link: impl FnOnce(&mut Observer) -> Result<(Outcome, Summary)>,
     ) -> Result<(Artifact, Summary)> {
         let (engine, node) = (self.tools.engine, &self.graph.nodes[task.owner]);
-        let key = self.link_key(environment_key(kind), task, spec)?;
+        let key = self.link_key(environment_key(engine, kind)?, task, spec)?;
         let outcome = engine.cached(&key, kind, &node.label.to_string(), |observer| {
             spec.files().for_each(|file| observer.file(&file.path));
             let (mut outcome, summary) = link(observer)?;
@@ -155,7 +158,7 @@ impl Execution<'_> {
         }
         paths.extend(spec.toolkit_libraries.iter().map(|(_, path)| path.clone()));
         paths.retain(|path| {
-            path.extension().is_some_and(|it| it == "a") && path.is_file() && !path.ends_with("libcudadevrt.a")
+            path.extension().is_some_and(|it| it == "a") && path.is_file() && !path.ends_with(link::DEVICE_RUNTIME)
         });
         paths.iter().for_each(|path| observer.file(path));
         let named = paths.into_iter().map(|path| LinkInput {
@@ -189,21 +192,23 @@ impl Execution<'_> {
             (false, Some(_)) => built_libraries,
             (false, None) => Inclusion::AsNeeded,
         };
-        let mut files: Vec<_> =
+        let files: Vec<_> =
             inputs.iter().map(|it| Input { path: it.file.path.clone(), inclusion: inclusion(it) }).collect();
         if !link::holds_relocatable_code(&files)? {
             return Ok(None);
         }
         let (nvcc, toolkit) = (self.tools.nvcc()?, self.tools.toolkit()?);
-        let runtime = toolkit.find_library(Library::named("cudadevrt"));
-        files.extend(runtime.map(|path| Input { path, inclusion: Inclusion::Runtime }));
-        let owners: Vec<_> = inputs.iter().map(|input| input.owner).chain([task.owner]).collect();
+        let device_runtime = toolkit.find_library(Library::named("cudadevrt"));
+        let device_runtime =
+            &device_runtime.with_context(|| format!("the toolkit has no `{}`", link::DEVICE_RUNTIME))?;
+        let owners: Vec<_> = inputs.iter().map(|input| input.owner).collect();
         let flags = |linked: &[usize], uses_lto: bool| {
             let shaping = linked.iter().flat_map(|&input| &self.graph.nodes[owners[input]].linking.code_flags);
             [merge_code_flags(shaping, uses_lto), spec.device_flags.clone()].concat()
         };
         let subject = self.graph.nodes[task.owner].label.to_string();
-        let request = Request { subject: &subject, inputs: &files, roots, archs: &spec.archs, flags: &flags };
+        let request =
+            Request { subject: &subject, inputs: &files, device_runtime, roots, archs: &spec.archs, flags: &flags };
         link::device_link(&nvcc, &request, observer).map_err(|error| match error.downcast::<Failure>() {
             Ok(failure) => {
                 let definer =
@@ -217,9 +222,8 @@ impl Execution<'_> {
 
     fn summarise(&self, linked: Option<&Linked>, inputs: &[LinkInput]) -> Summary {
         let Some(linked) = linked else { return Summary::default() };
-        // Past the inputs is the device runtime, which has no state of the user's.
         let modules = linked.members.iter().filter_map(|member| {
-            let owner = inputs.get(member.input)?.owner;
+            let owner = inputs[member.input?].owner;
             Some((member.module_id.clone()?, self.graph.nodes[owner].label.to_string()))
         });
         let dropped_ptx = linked.dropped_ptx.iter().map(ToString::to_string).collect();

@@ -25,6 +25,7 @@ pub enum Goal {
     Build,
     Test,
     Run,
+    CompileCommands,
 }
 
 /// Moves to the workspace's root, and returns it with the directory that the user was in.
@@ -74,11 +75,14 @@ pub fn run(goal: Goal, args: &[String], jobserver: Option<jobserver::Client>) ->
 fn read_command_line(goal: Goal, args: &[String]) -> Result<(PathBuf, PathBuf, Options)> {
     let (root, typed_in) = enter_workspace()?;
     let command = match goal {
-        Goal::Build => "build",
+        Goal::Build | Goal::CompileCommands => "build",
         Goal::Test => "test",
         Goal::Run => "run",
     };
-    let options = Options::read(&root, command, args)?;
+    let mut options = Options::read(&root, command, args)?;
+    if goal == Goal::CompileCommands && options.words.is_empty() {
+        options.words.push("//...".into());
+    }
     if options.words.is_empty() {
         return Err(Problem::new("no target was named")
             .hint(format!("`cukiln {command} //...` names them all"))
@@ -109,6 +113,11 @@ impl Build {
         let mut analysis = Analysis::new(workspace, tools, &outputs);
         let (targets, mut errors) = self.analyse(&mut analysis, &matches);
         let graph = &analysis.graph;
+        if self.goal == Goal::CompileCommands && errors.is_empty() {
+            fs_err::write("compile_commands.json", cukiln_rules::compile_commands(graph, tools, &self.root)?)?;
+            terminal.line("Wrote compile_commands.json");
+            return Ok(Exit::Success);
+        }
         let execution = Execution::new(graph, tools, &**terminal, options.verify);
         if errors.is_empty() || options.keep_going {
             if let Some(arch) = analysis.default_arch_in_use()? {

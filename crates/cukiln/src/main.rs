@@ -48,6 +48,9 @@ enum Command {
     /// Build a program and run it; its own arguments follow `--`
     #[command(after_help = BUILD_OPTIONS)]
     Run(BuildArgs),
+    /// Write compile_commands.json for the targets, or for all of them
+    #[command(after_help = BUILD_OPTIONS)]
+    CompileCommands(BuildArgs),
     /// Remove this workspace's outputs
     Clean,
     /// Be a drop-in nvcc for another build tool; `cukiln /path/to/nvcc ARGS` picks the toolkit
@@ -106,6 +109,7 @@ fn main() -> ExitCode {
         Command::Build(_) => build::run(build::Goal::Build, &raw(), jobserver),
         Command::Test(_) => build::run(build::Goal::Test, &raw(), jobserver),
         Command::Run(_) => build::run(build::Goal::Run, &raw(), jobserver),
+        Command::CompileCommands(_) => build::run(build::Goal::CompileCommands, &raw(), jobserver),
         Command::Clean => build::clean(),
         Command::Toolkit(command) => toolkit::run(command),
         Command::Cache(command) => cache::run(command),

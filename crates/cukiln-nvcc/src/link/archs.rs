@@ -11,6 +11,12 @@ pub struct LinkArchs {
     pub dropped_ptx: Vec<Code>,
 }
 
+impl LinkArchs {
+    pub fn flags(&self) -> Vec<String> {
+        self.list.gencode_flags().into_iter().chain(self.uses_lto.then(|| "-dlto".to_owned())).collect()
+    }
+}
+
 pub fn for_link(requested: &ArchList, members: &[&Member]) -> Result<LinkArchs, Failure> {
     let lacking = |fits: &dyn Fn(&Code) -> bool| members.iter().find(|member| !member.codes().iter().any(fits));
     let own_codes = || members.iter().flat_map(|member| member.codes()).copied();

@@ -10,7 +10,7 @@ use object::read::archive::ArchiveFile;
 use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef, SymbolKind};
 use rustc_hash::FxHashMap;
 
-use super::{Inclusion, Input, fatbin};
+use super::{Chosen, Inclusion, Input, fatbin};
 
 const REGISTRATION_PREFIX: &str = "__cudaRegisterLinkedBinary";
 
@@ -40,7 +40,7 @@ pub struct Relocatable {
     pub device_digest: Digest,
 }
 
-/// Every member of every input, less the inner device links and repeats of one relocatable object.
+/// Every member of every input, less inner device links, the device runtime, and repeats of one relocatable object.
 ///
 /// Also gives the inputs that held relocatable code.
 pub fn read(inputs: &[Input]) -> Result<(Vec<Member>, Vec<usize>)> {
@@ -52,7 +52,7 @@ pub fn read(inputs: &[Input]) -> Result<(Vec<Member>, Vec<usize>)> {
             let mut defined = member.symbols.iter().flat_map(|symbols| &symbols.defined);
             let is_inner_link = defined.any(|symbol| symbol.starts_with(REGISTRATION_PREFIX));
             with_device_code.extend((is_inner_link || member.relocatable.is_some()).then_some(index));
-            if is_inner_link {
+            if is_inner_link || member.is_device_runtime() {
                 continue;
             }
             let contents = member.relocatable.as_ref().map(|_| member.contents(inputs)).transpose()?;
@@ -81,6 +81,20 @@ pub fn archive_members(engine: &Engine, path: &Path) -> Result<Vec<(String, Arti
     let input = [Input { path: path.to_owned(), inclusion: Inclusion::Whole }];
     let extract = |member: Member| Ok((member.name.clone(), engine.artifact(&member.contents(&input)?)?));
     read_input(0, &input[0])?.into_iter().map(extract).collect()
+}
+
+/// The members of the device runtime that a device link registers.
+pub fn runtime_used_by(engine: &Engine, device_link: &Artifact, runtime: &Path) -> Result<Vec<Chosen>> {
+    let registered = global_symbols(object::File::parse(&*device_link.read()?)?.symbols()).defined;
+    let input = [Input { path: runtime.to_owned(), inclusion: Inclusion::AsNeeded }];
+    let is_used = |member: &Member| {
+        member
+            .relocatable
+            .as_ref()
+            .is_some_and(|it| registered.contains(&format!("{REGISTRATION_PREFIX}{}", it.module_id)))
+    };
+    let used = read_input(0, &input[0])?.into_iter().filter(is_used);
+    used.map(|member| Ok(member.chosen(None, engine.artifact(&member.contents(&input)?)?))).collect()
 }
 
 fn read_input(index: usize, input: &Input) -> Result<Vec<Member>> {
@@ -137,6 +151,15 @@ impl Member {
         let mut bytes = vec![0; self.range.1 as usize];
         fs_err::File::open(&inputs[self.input].path)?.file().read_exact_at(&mut bytes, self.range.0)?;
         Ok(bytes)
+    }
+
+    fn is_device_runtime(&self) -> bool {
+        self.relocatable.as_ref().is_some_and(|it| it.module_id.contains("_cuda_device_runtime_cu_"))
+    }
+
+    pub fn chosen(&self, input: Option<usize>, artifact: Artifact) -> Chosen {
+        let module_id = self.relocatable.as_ref().map(|it| it.module_id.clone());
+        Chosen { input, name: self.name.clone(), artifact, module_id, strong_functions: self.strong_functions.clone() }
     }
 
     pub fn codes(&self) -> &[Code] {

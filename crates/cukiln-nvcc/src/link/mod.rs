@@ -9,10 +9,10 @@ mod members;
 mod select;
 mod symbols;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use cukiln_engine::{Artifact, Observer, in_step_dir};
+use cukiln_engine::{Artifact, Observer, Outcome, STEP_DIR, in_step_dir};
 use cukiln_toolkit::{ArchList, Code};
 use rustc_hash::FxHashMap;
 
@@ -21,7 +21,9 @@ pub use self::members::{archive_members, holds_relocatable_code, undefined_in_sh
 use self::select::Selection;
 use self::symbols::DeviceSymbols;
 use crate::pipeline::Pipeline;
-use crate::{Nvcc, Plan, RESULT, strings};
+use crate::{Nvcc, Plan, RESULT, Role, strings};
+
+pub const DEVICE_RUNTIME: &str = "libcudadevrt.a";
 
 /// An object or an archive.
 #[derive(Clone, Debug)]
@@ -38,14 +40,14 @@ pub enum Inclusion {
     WherePossible,
     /// A member is linked if something needs it.
     AsNeeded,
-    /// As needed, and it has no say in the architectures: the device runtime.
-    Runtime,
 }
 
 pub struct Request<'a> {
     pub subject: &'a str,
     /// In link order.
     pub inputs: &'a [Input],
+    /// The toolkit's `libcudadevrt.a`.
+    pub device_runtime: &'a Path,
     /// Host symbols that are needed from outside the inputs, such as `main`.
     pub roots: &'a [String],
     /// If empty, those that the inputs have in common.
@@ -56,7 +58,8 @@ pub struct Request<'a> {
 
 /// A member that both linkers get.
 pub struct Chosen {
-    pub input: usize,
+    /// Absent for the device runtime.
+    pub input: Option<usize>,
     pub name: String,
     pub artifact: Artifact,
     /// Present if it holds relocatable device code.
@@ -90,63 +93,69 @@ pub enum Failure {
 /// Gives `None` if no relocatable code is linked. The error may be a [`Failure`].
 pub fn device_link(nvcc: &Nvcc, request: &Request, observer: &mut Observer) -> Result<Option<Linked>> {
     let (members, inputs_with_device_code) = members::read(request.inputs)?;
-    let is_users = |member: &Member| member.relocatable.is_some() && member.inclusion != Inclusion::Runtime;
-    request.inputs.iter().for_each(|input| observer.file(&input.path));
     let symbols = DeviceSymbols::new(nvcc, request, &members);
     let chosen = Selection::new(&members, &symbols).choose(request.roots)?;
     let linked: Vec<_> = chosen.iter().copied().filter(|&index| members[index].relocatable.is_some()).collect();
     if linked.is_empty() {
         return Ok(None);
     }
-    check_module_ids(&members, &linked)?;
-    let users: Vec<_> = linked.iter().map(|&index| &members[index]).filter(|member| is_users(member)).collect();
-    let archs = archs::for_link(request.archs, &users)?;
-    let staged: Vec<_> =
-        linked.iter().map(|&index| Ok((format!("{index}.o"), symbols.device_part(index)?))).collect::<Result<_>>()?;
-    let mut args = strings(["-dlink", "--cudadevrt=none", "-Xcompiler", "-fPIC", "-o", "dlink.o"]);
-    args.extend_from_slice(&nvcc.host_args);
-    args.extend(archs.list.gencode_flags().into_iter().chain(archs.uses_lto.then(|| "-dlto".to_owned())));
-    args.extend((request.flags)(&users.iter().map(|member| member.input).collect::<Vec<_>>(), archs.uses_lto));
-    args.extend(staged.iter().map(|(name, _)| in_step_dir(name)));
-    let names: Vec<_> = staged.iter().map(|(name, _)| name.clone()).collect();
-    let plan = Plan::parse(&nvcc.dry_run(&args, request.subject)?, &names)?;
-    let pipeline = Pipeline::new(nvcc.engine, &plan, request.subject, nvcc.directory, &staged)?;
-    let mut outcome = pipeline.run()?;
+    let linked_members: Vec<_> = linked.iter().map(|&index| &members[index]).collect();
+    check_module_ids(&linked_members)?;
+    let archs = archs::for_link(request.archs, &linked_members)?;
+    let inputs: Vec<_> = linked_members.iter().map(|member| member.input).collect();
+    let flags = [archs.flags(), (request.flags)(&inputs, archs.uses_lto)].concat();
+    let staged = linked.iter().map(|&index| Ok((format!("{index}.o"), symbols.device_part(index)?)));
+    let mut outcome = run_nvlink(nvcc, request, flags, staged.collect::<Result<_>>()?, observer)?;
+
     let messages = with_member_names(&outcome.messages(), request.inputs, &members);
     let Some(object) = outcome.outputs.remove(RESULT).filter(|_| outcome.succeeded()) else {
-        return Err(symbols
-            .explain(&messages, &linked)?
-            .unwrap_or(Failure::Other { messages: demangle_all(&messages) })
-            .into());
+        let unexplained = || Failure::Other { messages: demangle_all(&messages) };
+        return Err(symbols.explain(&messages, &linked)?.unwrap_or_else(unexplained).into());
     };
-    observer.file(&nvcc.program);
-    pipeline.observe(observer)?;
-    let passed_singly =
-        chosen.into_iter().filter(|&index| inputs_with_device_code.binary_search(&members[index].input).is_ok());
-    let describe = |index: usize| {
-        let member = &members[index];
-        Ok(Chosen {
-            input: member.input,
-            name: member.name.clone(),
-            artifact: symbols.artifact(index)?,
-            module_id: member.relocatable.as_ref().map(|it| it.module_id.clone()),
-            strong_functions: member.strong_functions.clone(),
-        })
-    };
+    let is_passed_singly = |index: &usize| inputs_with_device_code.binary_search(&members[*index].input).is_ok();
+    let describe = |index: usize| Ok(members[index].chosen(Some(members[index].input), symbols.artifact(index)?));
+    let mut passed: Vec<_> = chosen.into_iter().filter(is_passed_singly).map(describe).collect::<Result<_>>()?;
+    passed.extend(members::runtime_used_by(nvcc.engine, &object, request.device_runtime)?);
     let definitions = linked.iter().map(|&index| Ok(symbols.of(index)?.defined.clone()));
+    // Linking some inputs without LTO is what was asked for, and no news.
+    let news = messages.split_inclusive('\n').filter(|line| !line.contains("doing partial LTO"));
     Ok(Some(Linked {
         object,
-        members: passed_singly.map(describe).collect::<Result<_>>()?,
+        members: passed,
         inputs_with_device_code,
         device_definitions: definitions.collect::<Result<Vec<_>>>()?.concat(),
         dropped_ptx: archs.dropped_ptx,
-        messages: demangle_all(&messages),
+        messages: demangle_all(&news.collect::<String>()),
     }))
 }
 
-fn check_module_ids(members: &[Member], linked: &[usize]) -> Result<(), Failure> {
+/// Runs the plan of `nvcc -dlink`: one nvlink for each architecture, and the object that registers their result.
+fn run_nvlink(
+    nvcc: &Nvcc,
+    request: &Request,
+    flags: Vec<String>,
+    mut staged: Vec<(String, Artifact)>,
+    observer: &mut Observer,
+) -> Result<Outcome> {
+    let names: Vec<_> = staged.iter().map(|(name, _)| name.clone()).collect();
+    let own = strings(["-dlink", "-Xcompiler", "-fPIC", "-L", STEP_DIR, "-o", "dlink.o"]);
+    let args = [own, nvcc.host_args.clone(), flags, names.iter().map(|name| in_step_dir(name)).collect()].concat();
+    let mut plan = Plan::parse(&nvcc.dry_run(&args, request.subject)?, &names)?;
+    // nvlink must find the device runtime by `-l`: it links it only if it is used, and insists on it for LTO.
+    staged.push((DEVICE_RUNTIME.into(), nvcc.engine.artifact(&fs_err::read(request.device_runtime)?)?));
+    plan.commands.iter_mut().filter(|it| it.role == Role::Nvlink).for_each(|it| it.reads.push(DEVICE_RUNTIME.into()));
+    let pipeline = Pipeline::new(nvcc.engine, &plan, request.subject, nvcc.directory, &staged)?;
+    let outcome = pipeline.run()?;
+    if outcome.succeeded() {
+        [&nvcc.program, request.device_runtime].into_iter().for_each(|file| observer.file(file));
+        pipeline.observe(observer)?;
+    }
+    Ok(outcome)
+}
+
+fn check_module_ids(linked: &[&Member]) -> Result<(), Failure> {
     let mut seen = FxHashMap::default();
-    for member in linked.iter().map(|&index| &members[index]) {
+    for &member in linked {
         if let Some(first) = member.relocatable.as_ref().and_then(|it| seen.insert(&it.module_id, member)) {
             return Err(Failure::SameModuleId { members: [first, member].map(|it| (it.input, it.name.clone())) });
         }

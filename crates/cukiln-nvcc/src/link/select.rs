@@ -86,7 +86,7 @@ impl<'a> Selection<'a> {
                         closure.device_defined.extend(self.device.of(index)?.defined.iter().map(String::as_str));
                         self.add(closure, &[index], &[]);
                     }
-                    None => closure.has_unresolved_device_symbols = true,
+                    None => closure.has_unresolved_device_symbols |= !may_be_in_device_runtime(symbol),
                 }
             }
         }
@@ -112,8 +112,8 @@ impl<'a> Selection<'a> {
     fn device_provider(&self, closure: &Closure, symbol: &String) -> Result<Option<usize>> {
         // A device function or variable nearly always has a host twin, which spares reading every other member.
         let twins = self.host_providers.get(symbol.as_str()).cloned().unwrap_or_default();
-        let runtime = self.indices(|member| member.inclusion == Inclusion::Runtime && symbol.contains("cuda"));
-        for mut candidates in [twins, runtime, closure.fresh.clone(), self.indices(|_| true)] {
+        let everyone = self.indices(|_| !may_be_in_device_runtime(symbol));
+        for mut candidates in [twins, closure.fresh.clone(), everyone] {
             candidates.retain(|&index| self.members[index].relocatable.is_some());
             self.device.load(&candidates)?;
             for index in candidates {
@@ -124,4 +124,8 @@ impl<'a> Selection<'a> {
         }
         Ok(None)
     }
+}
+
+fn may_be_in_device_runtime(symbol: &str) -> bool {
+    symbol.trim_start_matches('_').starts_with("cuda")
 }

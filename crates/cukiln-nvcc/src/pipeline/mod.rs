@@ -1,21 +1,24 @@
 //! Runs a plan as separate steps, and reports what nvcc would have: each step's messages in order, up to a failure.
 
-use std::cell::RefCell;
+mod cicc;
+mod preprocess;
+
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use cukiln_engine::{Artifact, Engine, Observer, Outcome, Status, Step, run_graph};
-use cukiln_slice::Options;
 use cukiln_toolkit::Toolkit;
 use rustc_hash::FxHashMap;
 
-use crate::device_pass::{Sensitivity, arch_number, reason_not_to_slice, replace_first};
+use crate::arch_tests::ArchTests;
+use crate::device_pass::{Sensitivity, reason_not_to_slice};
 use crate::host::{self, HostCompiler};
 use crate::includes::{IncludeGraph, SearchPath};
 use crate::libraries::Libraries;
-use crate::markers::{self, FilesRead};
+use crate::markers::FilesRead;
 use crate::plan::RESULT;
 use crate::{Command, Plan, Role, Unsupported, WorkingDirectory};
 
@@ -32,9 +35,11 @@ pub struct Pipeline<'a> {
     /// Present when the device passes are sliced.
     libraries: Option<Libraries>,
     results: Vec<OnceLock<StepResult>>,
+    preprocessed: Vec<Mutex<Option<StepResult>>>,
+    arch_tests: Mutex<FxHashMap<OsString, ArchTests>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct StepResult {
     outcome: Outcome,
     files_read: FilesRead,
@@ -63,8 +68,9 @@ impl<'a> Pipeline<'a> {
         let first =
             plan.commands.iter().position(is_host).ok_or_else(|| Unsupported("it compiles no source".into()))?;
         let host = HostCompiler::probe(engine, &programs[first], &plan.commands[first].args)?;
-        let results = plan.commands.iter().map(|_| OnceLock::new()).collect();
-        Ok(Self { engine, plan, subject, directory, given, host, programs, libraries: None, results })
+        let (results, preprocessed) = plan.commands.iter().map(|_| Default::default()).unzip();
+        let (libraries, arch_tests) = Default::default();
+        Ok(Self { engine, plan, subject, directory, given, host, programs, libraries, results, preprocessed, arch_tests })
     }
 
     /// Turns on slicing and sharing, where the plan allows them.
@@ -139,13 +145,6 @@ impl<'a> Pipeline<'a> {
         reads.filter_map(|name| self.plan.writer_of(name)).collect()
     }
 
-    fn partners_of(&self, cicc: &Command, sensitivity: Sensitivity) -> impl Iterator<Item = usize> {
-        (0..self.plan.commands.len()).filter(move |&index| {
-            let other = &self.plan.commands[index];
-            cicc.role == Role::Cicc && other.role == Role::Cicc && sensitivity.allows_sharing(self.plan, cicc, other)
-        })
-    }
-
     fn subject_of(&self, command: &Command) -> String {
         let number = command.value("-D__CUDA_ARCH__").filter(|_| command.role == Role::Preprocess);
         let arch = command
@@ -195,100 +194,12 @@ impl<'a> Pipeline<'a> {
     fn run_command(&self, index: usize) -> Result<StepResult> {
         let step = self.step(index);
         let outcome = match self.plan.commands[index].role {
-            Role::Preprocess => return self.preprocess(&step),
+            Role::Preprocess => return self.preprocess(index),
             Role::Cicc => self.sliced_cicc(index)?.map_or_else(|| self.engine.run(&step), Ok)?,
             Role::HostCompile => self.host.run_compile(self.engine, step, &self.sources())?,
             _ => self.engine.run(&step)?,
         };
         Ok(StepResult { outcome, ..StepResult::default() })
-    }
-
-    /// Never stored: the entry for the whole compile makes that unnecessary, and the text is large.
-    fn preprocess(&self, step: &Step) -> Result<StepResult> {
-        let mut result = StepResult { outcome: self.engine.execute(step)?, ..StepResult::default() };
-        let Some((name, output)) = result.outcome.outputs.first_key_value() else { return Ok(result) };
-        let cicc = self.plan.with_role(Role::Cicc).find(|cicc| cicc.reads.contains(name));
-        self.engine.work("scan", &step.subject, u32::MAX, || {
-            let text = output.read()?;
-            result.files_read = markers::files_read(&text);
-            if let (Some(libraries), Some(cicc)) = (&self.libraries, cicc) {
-                let known = RefCell::new(FxHashMap::default());
-                let origin_of = |path: &[u8]| {
-                    *known
-                        .borrow_mut()
-                        .entry(path.to_vec())
-                        .or_insert_with(|| libraries.origin_of(&markers::unescape(path)))
-                };
-                let options = Options { origin_of: &origin_of, relocatable: cicc.has("--device-c") };
-                if let Some(slice) = cukiln_slice::slice(&text, &options) {
-                    result.slice = Some((self.engine.artifact(&slice)?, Sensitivity::of(&slice)));
-                }
-            }
-            Ok(())
-        })?;
-        Ok(result)
-    }
-
-    fn slice_for(&self, cicc: usize) -> Option<(&String, &(Artifact, Sensitivity))> {
-        let mut reads = self.plan.commands[cicc].reads.iter();
-        reads.find_map(|name| Some((name, self.result_that_wrote(name)?.slice.as_ref()?)))
-    }
-
-    /// `None` if cicc must see its whole input after all.
-    fn sliced_cicc(&self, index: usize) -> Result<Option<Outcome>> {
-        let command = &self.plan.commands[index];
-        let Some((_, (slice, sensitivity))) = self.slice_for(index) else { return Ok(None) };
-        let host_pass = self.plan.commands.iter().position(|command| command.role == Role::Cudafe);
-        if !host_pass.and_then(|index| self.results[index].get()).is_some_and(|result| result.outcome.is_clean()) {
-            self.note_unsliced("the front end has warnings, which only the whole input gives in full");
-            return Ok(None);
-        }
-        // The lowest architecture leads, since whatever it accepts the others accept too.
-        let is_equal = |&other: &usize| self.slice_for(other).is_some_and(|(_, (it, _))| it.digest == slice.digest);
-        let partners = self.partners_of(command, *sensitivity).filter(is_equal);
-        let leader = partners.min_by_key(|&other| arch_number(&self.plan.commands[other])).unwrap_or(index);
-        let led = &self.plan.commands[leader];
-        let mut step = self.step(leader);
-        let (text_name, _) = self.slice_for(leader).expect("the leader has an equal slice");
-        step.inputs.iter_mut().filter(|(name, _)| name == text_name).for_each(|(_, input)| *input = slice.clone());
-        step.outputs = ["-o", "--stub_file_name"].iter().filter_map(|flag| led.file(flag)).map(str::to_owned).collect();
-        let mut outcome = self.engine.run(&step)?;
-        if !outcome.is_clean() {
-            self.note_unsliced("cicc had something to say about the slice");
-            return Ok(None);
-        }
-        if leader != index {
-            self.engine
-                .note(&self.subject_of(command), &format!("shares cicc with {}", led.arch().unwrap_or_default()));
-            outcome = self.retarget(&outcome, led, command)?;
-        }
-        Ok(Some(outcome))
-    }
-
-    /// Turns the outputs of one run of cicc into those of another.
-    fn retarget(&self, outcome: &Outcome, from: &Command, to: &Command) -> Result<Outcome> {
-        let mut retargeted = Outcome::default();
-        let target_line = |cicc| format!("\n.target sm_{}\n", arch_number(cicc).unwrap_or_default());
-        for flag in ["-o", "--stub_file_name"] {
-            let (Some(old_name), Some(name)) = (from.file(flag), to.file(flag)) else { continue };
-            let text = outcome.outputs[old_name].read()?;
-            let text = match flag {
-                "-o" => {
-                    replace_first(&text, &target_line(from), &target_line(to)).context("cicc's PTX has no target")?
-                }
-                // The stub names itself in a line marker after each kernel.
-                _ => text.split_inclusive(|&byte| byte == b'\n').fold(Vec::new(), |mut stub, line| {
-                    stub.extend(
-                        replace_first(line, &format!("/{old_name}\""), &format!("/{name}\""))
-                            .as_deref()
-                            .unwrap_or(line),
-                    );
-                    stub
-                }),
-            };
-            retargeted.outputs.insert(name.to_owned(), self.engine.artifact(&text)?);
-        }
-        Ok(retargeted)
     }
 
     /// Every file that the finished preprocessing steps read.

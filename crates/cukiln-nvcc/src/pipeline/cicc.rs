@@ -1,0 +1,79 @@
+//! Runs cicc on a slice, once for all the architectures that can share it.
+
+use anyhow::{Context, Result};
+use cukiln_engine::{Artifact, Outcome};
+
+use super::Pipeline;
+use crate::device_pass::{Sensitivity, arch_number, replace_first};
+use crate::{Command, Role};
+
+impl Pipeline<'_> {
+    pub(super) fn partners_of(&self, cicc: &Command, sensitivity: Sensitivity) -> impl Iterator<Item = usize> {
+        (0..self.plan.commands.len()).filter(move |&index| {
+            let other = &self.plan.commands[index];
+            cicc.role == Role::Cicc && other.role == Role::Cicc && sensitivity.allows_sharing(self.plan, cicc, other)
+        })
+    }
+
+    fn slice_for(&self, cicc: usize) -> Option<(&String, &(Artifact, Sensitivity))> {
+        let mut reads = self.plan.commands[cicc].reads.iter();
+        reads.find_map(|name| Some((name, self.result_that_wrote(name)?.slice.as_ref()?)))
+    }
+
+    /// `None` if cicc must see its whole input after all.
+    pub(super) fn sliced_cicc(&self, index: usize) -> Result<Option<Outcome>> {
+        let command = &self.plan.commands[index];
+        let Some((_, (slice, sensitivity))) = self.slice_for(index) else { return Ok(None) };
+        let host_pass = self.plan.commands.iter().position(|command| command.role == Role::Cudafe);
+        if !host_pass.and_then(|index| self.results[index].get()).is_some_and(|result| result.outcome.is_clean()) {
+            self.note_unsliced("the front end has warnings, which only the whole input gives in full");
+            return Ok(None);
+        }
+        // The lowest architecture leads, since whatever it accepts the others accept too.
+        let is_equal = |&other: &usize| self.slice_for(other).is_some_and(|(_, (it, _))| it.digest == slice.digest);
+        let partners = self.partners_of(command, *sensitivity).filter(is_equal);
+        let leader = partners.min_by_key(|&other| arch_number(&self.plan.commands[other])).unwrap_or(index);
+        let led = &self.plan.commands[leader];
+        let mut step = self.step(leader);
+        let (text_name, _) = self.slice_for(leader).expect("the leader has an equal slice");
+        step.inputs.iter_mut().filter(|(name, _)| name == text_name).for_each(|(_, input)| *input = slice.clone());
+        step.outputs = ["-o", "--stub_file_name"].iter().filter_map(|flag| led.file(flag)).map(str::to_owned).collect();
+        let mut outcome = self.engine.run(&step)?;
+        if !outcome.is_clean() {
+            self.note_unsliced("cicc had something to say about the slice");
+            return Ok(None);
+        }
+        if leader != index {
+            self.engine
+                .note(&self.subject_of(command), &format!("shares cicc with {}", led.arch().unwrap_or_default()));
+            outcome = self.retarget(&outcome, led, command)?;
+        }
+        Ok(Some(outcome))
+    }
+
+    /// Turns the outputs of one run of cicc into those of another.
+    fn retarget(&self, outcome: &Outcome, from: &Command, to: &Command) -> Result<Outcome> {
+        let mut retargeted = Outcome::default();
+        let target_line = |cicc| format!("\n.target sm_{}\n", arch_number(cicc).unwrap_or_default());
+        for flag in ["-o", "--stub_file_name"] {
+            let (Some(old_name), Some(name)) = (from.file(flag), to.file(flag)) else { continue };
+            let text = outcome.outputs[old_name].read()?;
+            let text = match flag {
+                "-o" => {
+                    replace_first(&text, &target_line(from), &target_line(to)).context("cicc's PTX has no target")?
+                }
+                // The stub names itself in a line marker after each kernel.
+                _ => text.split_inclusive(|&byte| byte == b'\n').fold(Vec::new(), |mut stub, line| {
+                    stub.extend(
+                        replace_first(line, &format!("/{old_name}\""), &format!("/{name}\""))
+                            .as_deref()
+                            .unwrap_or(line),
+                    );
+                    stub
+                }),
+            };
+            retargeted.outputs.insert(name.to_owned(), self.engine.artifact(&text)?);
+        }
+        Ok(retargeted)
+    }
+}

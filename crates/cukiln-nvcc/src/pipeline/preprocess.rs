@@ -1,0 +1,92 @@
+//! Preprocesses and slices, once for all the architectures that take the same branches.
+//!
+//! The text is never stored: it is large, and the entry for the whole compile makes that unnecessary.
+
+use std::cell::RefCell;
+
+use anyhow::Result;
+use cukiln_slice::Options;
+use rustc_hash::FxHashMap;
+
+use super::{Pipeline, StepResult};
+use crate::arch_tests::ArchTests;
+use crate::device_pass::Sensitivity;
+use crate::markers::{self, FilesRead};
+use crate::{Command, Role};
+
+const ARCH_FLAG: &str = "-D__CUDA_ARCH__";
+
+impl Pipeline<'_> {
+    pub(super) fn preprocess(&self, index: usize) -> Result<StepResult> {
+        let mut slot = self.preprocessed[index].lock().unwrap();
+        if slot.is_none() {
+            *slot = Some(self.borrow_text(index)?.map_or_else(|| self.run_preprocessor(index), Ok)?);
+        }
+        Ok(slot.clone().unwrap_or_default())
+    }
+
+    /// The result of an earlier architecture's pass, if this one's would be the same.
+    fn borrow_text(&self, index: usize) -> Result<Option<StepResult>> {
+        let commands = &self.plan.commands;
+        let passes = || commands.iter().enumerate().filter(|(_, command)| command.role == Role::Preprocess);
+        let Some(arch) = arch_of(&commands[index]) else { return Ok(None) };
+        let alike = passes().take_while(|&(other, _)| other < index).filter(|(_, it)| differ_only_in_arch(it, &commands[index]));
+        let alike: Vec<_> = alike.filter_map(|(other, command)| Some((other, arch_of(command)?))).collect();
+        let host_pass = passes().find(|(_, command)| arch_of(command).is_none());
+        let Some((host_pass, _)) = host_pass.filter(|_| !alike.is_empty()) else { return Ok(None) };
+        // The host pass reads nearly the same files, so it predicts which passes agree, and the others need not wait.
+        let predicted = self.arch_tests_in(&self.preprocess(host_pass)?.files_read)?;
+        let Some(&(leader, leader_arch)) = alike.iter().find(|(_, other)| predicted.agree(arch, *other)) else { return Ok(None) };
+        let mut result = self.preprocess(leader)?;
+        if !result.outcome.succeeded() || !self.arch_tests_in(&result.files_read)?.agree(arch, leader_arch) {
+            return Ok(None);
+        }
+        self.engine.note(&self.subject_of(&commands[index]), &format!("shares preprocessing with compute_{}", leader_arch / 10));
+        result.outcome.outputs = commands[index].writes.iter().cloned().zip(result.outcome.outputs.into_values()).collect();
+        Ok(Some(result))
+    }
+
+    fn arch_tests_in(&self, files: &FilesRead) -> Result<ArchTests> {
+        let (mut all, mut known) = (ArchTests::default(), self.arch_tests.lock().unwrap());
+        for file in files.keys() {
+            if !known.contains_key(file) {
+                known.insert(file.clone(), ArchTests::in_file(&fs_err::read(file)?));
+            }
+            all.extend(&known[file]);
+        }
+        Ok(all)
+    }
+
+    fn run_preprocessor(&self, index: usize) -> Result<StepResult> {
+        let step = self.step(index);
+        let mut result = StepResult { outcome: self.engine.execute(&step)?, ..StepResult::default() };
+        let Some((name, output)) = result.outcome.outputs.first_key_value() else { return Ok(result) };
+        let cicc = self.plan.with_role(Role::Cicc).find(|cicc| cicc.reads.contains(name));
+        self.engine.work("scan", &step.subject, u32::MAX, || {
+            let text = output.read()?;
+            result.files_read = markers::files_read(&text);
+            if let (Some(libraries), Some(cicc)) = (&self.libraries, cicc) {
+                let known = RefCell::new(FxHashMap::default());
+                let origin_of = |path: &[u8]| {
+                    *known.borrow_mut().entry(path.to_vec()).or_insert_with(|| libraries.origin_of(&markers::unescape(path)))
+                };
+                let options = Options { origin_of: &origin_of, relocatable: cicc.has("--device-c") };
+                if let Some(slice) = cukiln_slice::slice(&text, &options) {
+                    result.slice = Some((self.engine.artifact(&slice)?, Sensitivity::of(&slice)));
+                }
+            }
+            Ok(())
+        })?;
+        Ok(result)
+    }
+}
+
+fn arch_of(pass: &Command) -> Option<u32> {
+    pass.value(ARCH_FLAG)?.parse().ok()
+}
+
+fn differ_only_in_arch(one: &Command, other: &Command) -> bool {
+    let is_own = |arg: &str| arg.starts_with(&format!("{ARCH_FLAG}=")) || arg.starts_with(cukiln_engine::STEP_DIR);
+    let is_alike = |(one, other): (&String, &String)| (is_own(one) && is_own(other)) || (one == other && !one.contains("__CUDA_ARCH__"));
+    one.args.len() == other.args.len() && one.args.iter().zip(&other.args).all(is_alike)
+}
