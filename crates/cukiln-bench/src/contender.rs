@@ -36,6 +36,10 @@ impl Tool {
         }
     }
 
+    pub fn has_cache(self) -> bool {
+        !matches!(self, Self::Ninja | Self::Threads)
+    }
+
     pub fn is_peer(self) -> bool {
         !matches!(self, Self::Launcher | Self::Build)
     }
@@ -59,7 +63,9 @@ impl<'p> Contender<'p> {
         let mut jobserver = fs_err::OpenOptions::new().read(true).write(true).open(fifo)?;
         jobserver.write_all(&vec![b'+'; jobs - 1])?;
         let contender = Self { tool, project, directory, jobs, _jobserver: jobserver };
-        let mut rules = String::from("ninja_required_version = 1.13\nrule run\n  command = $line\n  depfile = $out.d\n  deps = gcc\n");
+        let mut rules = String::from(
+            "ninja_required_version = 1.13\nrule run\n  command = $line\n  depfile = $out.d\n  deps = gcc\n",
+        );
         for (index, compile) in project.compiles.iter().enumerate() {
             let line = contender.command_line(index, compile)?.replace('$', "$$");
             rules += &format!("build {index}.out: run\n  line = {line}\n");
@@ -91,8 +97,9 @@ impl<'p> Contender<'p> {
             Tool::Threads => (None, vec![&*threads]),
             Tool::Launcher | Tool::Build => (Some(&*cukiln), vec![&*seed]),
         };
+        let target = format!("{index}.out");
         let words = launcher.into_iter().chain(compile.arguments.iter().map(String::as_str)).chain(extra);
-        let command = shlex::try_join(words.chain(["-o", &output, "-MD", "-MF", &depfile]))?;
+        let command = shlex::try_join(words.chain(["-o", &output, "-MD", "-MF", &depfile, "-MT", &target]))?;
         let (directory, keep) = (shlex::try_quote(&compile.directory)?, shlex::try_quote(&keep)?);
         Ok(match self.tool {
             Tool::Ninja => format!("cd {directory} && mkdir -p {keep} && {command} < {keep} && rm -r {keep}"),
@@ -102,9 +109,13 @@ impl<'p> Contender<'p> {
 
     fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.envs(["CCACHE_DIR", "SCCACHE_DIR", "CUKILN_CACHE_DIR"].map(|name| (name, self.directory.join("cache"))));
+        command
+            .envs(["CCACHE_DIR", "SCCACHE_DIR", "CUKILN_CACHE_DIR"].map(|name| (name, self.directory.join("cache"))));
         command.env("SCCACHE_SERVER_UDS", self.directory.join("socket")).env("SCCACHE_IDLE_TIMEOUT", "0");
-        command.env("MAKEFLAGS", format!("-j{} --jobserver-auth=fifo:{}", self.jobs, self.directory.join("jobserver").display()));
+        command.env(
+            "MAKEFLAGS",
+            format!("-j{} --jobserver-auth=fifo:{}", self.jobs, self.directory.join("jobserver").display()),
+        );
         command.current_dir(&self.directory);
         command
     }

@@ -47,15 +47,20 @@ fn main() -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let own = [Tool::Launcher].into_iter().chain(project.workspace.as_ref().map(|_| Tool::Build));
     let tools = [Tool::Ninja].into_iter().chain(args.peers).chain(own);
-    let contenders = tools.map(|tool| Contender::new(tool, &project, scratch.path(), jobs)).collect::<Result<Vec<_>>>()?;
+    let contenders =
+        tools.map(|tool| Contender::new(tool, &project, scratch.path(), jobs)).collect::<Result<Vec<_>>>()?;
 
     let names: Vec<_> = contenders.iter().map(|contender| contender.tool.name()).collect();
-    println!("{} compiles, {jobs} jobs; seconds, and for cukiln how many times as fast as the best peer\n", project.compiles.len());
+    println!(
+        "{} compiles, {jobs} jobs; seconds, and for cukiln how many times as fast as the best peer\n",
+        project.compiles.len()
+    );
     println!("| Scenario | {} |\n|---{}|", names.join(" | "), "|---".repeat(names.len()));
     measure("Cold", &contenders)?;
     measure("No change", &contenders)?;
-    contenders.iter().try_for_each(Contender::remove_outputs)?;
-    measure("Full cache, no outputs", &contenders)?;
+    // For a tool with no cache, this would be the cold build again.
+    contenders.iter().filter(|it| it.tool.has_cache()).try_for_each(Contender::remove_outputs)?;
+    measure_only("Full cache, no outputs", &contenders, Tool::has_cache)?;
     let edits = [
         (args.header, "Unused function in a header", "inline int cukiln_bench_unused_N() { return N; }"),
         (args.source, "Host-only edit", "int cukiln_bench_host_N() { return N; }"),
@@ -77,13 +82,24 @@ fn main() -> Result<()> {
 }
 
 fn measure(scenario: &str, contenders: &[Contender]) -> Result<()> {
-    let seconds = contenders.iter().map(Contender::build).collect::<Result<Vec<_>>>()?;
-    let timed = || contenders.iter().zip(&seconds);
-    let best_peer = timed().filter(|(it, _)| it.tool.is_peer()).map(|(_, &seconds)| seconds).fold(f64::INFINITY, f64::min);
-    let cells = timed().map(|(contender, seconds)| {
-        let ratio = if contender.tool.is_peer() { String::new() } else { format!(" (**{:.2}x**)", best_peer / seconds) };
-        format!("{seconds:.*}{ratio}", if *seconds < 1.0 { 3 } else { 1 })
+    measure_only(scenario, contenders, |_| true)
+}
+
+fn measure_only(scenario: &str, contenders: &[Contender], takes_part: fn(Tool) -> bool) -> Result<()> {
+    let time = |contender: &Contender| {
+        Ok((contender.tool, takes_part(contender.tool).then(|| contender.build()).transpose()?))
+    };
+    let times = contenders.iter().map(time).collect::<Result<Vec<_>>>()?;
+    let best_peer =
+        times.iter().filter(|(tool, _)| tool.is_peer()).filter_map(|(_, seconds)| *seconds).reduce(f64::min);
+    let cells = times.iter().map(|&(tool, seconds)| {
+        let Some(seconds) = seconds else { return "-".to_owned() };
+        let ratio = best_peer.filter(|_| !tool.is_peer()).map(|best| format!(" (**{:.2}x**)", best / seconds));
+        format!("{seconds:.*}{}", if seconds < 1.0 { 3 } else { 1 }, ratio.unwrap_or_default())
     });
     println!("| {scenario} | {} |", cells.collect::<Vec<_>>().join(" | "));
-    contenders.iter().filter(|it| it.tool == Tool::Launcher).try_for_each(|launcher| launcher.compare_with(&contenders[0]))
+    contenders
+        .iter()
+        .filter(|it| it.tool == Tool::Launcher)
+        .try_for_each(|launcher| launcher.compare_with(&contenders[0]))
 }

@@ -42,7 +42,8 @@ impl Project {
         }
         let mut compiles: Vec<Compile> = serde_json::from_str(&fs_err::read_to_string(database)?)?;
         for compile in &mut compiles {
-            let from_command = compile.command.as_deref().map(|it| shlex::split(it).context("a command has an unclosed quote"));
+            let from_command =
+                compile.command.as_deref().map(|it| shlex::split(it).context("a command has an unclosed quote"));
             let mut words = from_command.transpose()?.unwrap_or(std::mem::take(&mut compile.arguments)).into_iter();
             while let Some(word) = words.next() {
                 match REPLACED_WITH_VALUE.contains(&&*word) {

@@ -54,11 +54,17 @@ impl ArchTests {
         let words = tokens(line);
         let is_condition = matches!(words[..], ["#", "if" | "elif", ..]);
         for index in (0..words.len()).filter(|&index| words[index] == MACRO) {
-            let only_asks_if_defined = matches!(words[..index], [.., "defined"] | [.., "defined", "("] | ["#", "ifdef" | "ifndef"]);
+            let only_asks_if_defined =
+                matches!(words[..index], [.., "defined"] | [.., "defined", "("] | ["#", "ifdef" | "ifndef"]);
             // Anything else around it could bind more tightly than the comparison does.
-            let stands_alone = matches!(words[..index], [.., "if" | "elif" | "&&" | "||"] | [.., "if" | "elif" | "&&" | "||" | "(" | "!", "("]);
+            let stands_alone = matches!(
+                words[..index],
+                [.., "if" | "elif" | "&&" | "||"] | [.., "if" | "elif" | "&&" | "||" | "(" | "!", "("]
+            );
             let comparison = match words[index + 1..] {
-                [] | [")" | "&&" | "||", ..] if words[index - index.min(1)] != "(" || is_whole(&words[index + 1..]) => compare("!=", "0"),
+                [] | [")" | "&&" | "||", ..] if words[index - index.min(1)] != "(" || is_whole(&words[index + 1..]) => {
+                    compare("!=", "0")
+                }
                 [operator, number] | [operator, number, ")" | "&&" | "||", ..] => compare(operator, number),
                 _ => None,
             };

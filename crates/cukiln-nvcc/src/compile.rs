@@ -80,7 +80,9 @@ pub struct Nvcc<'e> {
 impl Nvcc<'_> {
     /// Gives what `nvcc --keep --frandom-seed=SEED` gives, without writing it. The error may be [`Unsupported`].
     pub fn compile(&self, line: &CommandLine, subject: &str) -> Result<Compiled> {
-        let mut key = environment_key(self.engine, "nvcc compile")?.text(&self.program).digest(&self.engine.digest(&self.program)?);
+        let mut key = environment_key(self.engine, "nvcc compile")?
+            .text(&self.program)
+            .digest(&self.engine.digest(&self.program)?);
         key = key.list(&line.args).list(self.directory.environment().into_iter().map(|(_, value)| value));
         for file in &line.options_files {
             key = key.digest(&self.engine.digest(file)?);

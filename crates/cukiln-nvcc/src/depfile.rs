@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::CommandLine;
 use crate::markers::FilesRead;
@@ -33,7 +33,10 @@ pub fn nvcc_depfile(line: &CommandLine, output: &str, files: &FilesRead) -> Vec<
     let wanted = files.iter().filter(|(_, is_system)| !(skips_system && **is_system));
     let escaped = wanted.map(|(path, _)| path.as_encoded_bytes().split(|&byte| byte == b' ').collect::<Vec<_>>());
     let paths: Vec<_> = escaped.map(|parts| parts.join(&b"\\ "[..])).collect();
-    let target = line.value(&["-MT", "--dependency-target-name"]).unwrap_or(output);
+    // With no output named, the target is the object, even if the compile stops before there is one.
+    let object = Path::new(output).with_extension("o").to_string_lossy().into_owned();
+    let target =
+        line.value(&["-MT", "--dependency-target-name"]).or(line.value(&["-o", "--output-file"])).unwrap_or(&object);
     let mut text = [target.as_bytes(), b" : ", &paths.join(&b" \\\n    "[..]), b"\n"].concat();
     if line.has(&["-MP", "--generate-dependency-targets"]) {
         paths.iter().skip(1).for_each(|path| text.extend([b"\n", &path[..], b":\n"].concat()));

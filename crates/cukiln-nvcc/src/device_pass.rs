@@ -7,7 +7,7 @@ use memchr::memmem;
 use crate::{Command, Plan, Role};
 
 /// Compiler versions, as major and minor, on which slicing has been checked.
-const SLICED_VERSIONS: &[[u32; 2]] = &[[13, 0]];
+const SLICED_VERSIONS: &[[u32; 2]] = &[[12, 9], [13, 0], [13, 5]];
 
 /// For a compiler version, architectures for which cicc makes the same PTX from the same text.
 const SHARING_CLASSES: &[SharingClass] = &[

@@ -33,3 +33,6 @@ pub fn get_or_try<T>(cell: &std::sync::OnceLock<T>, make: impl FnOnce() -> anyho
 pub fn strings<const N: usize>(words: [&str; N]) -> Vec<String> {
     words.map(str::to_owned).into()
 }
+
+#[cfg(test)]
+mod tests;

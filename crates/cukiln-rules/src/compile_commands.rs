@@ -19,7 +19,8 @@ pub fn compile_commands(graph: &Graph, tools: &Tools, root: &Path) -> Result<Str
             Language::C => &tools.host()?.c.program,
         };
         let [directory, program, file, output] = [root, program, source, &task.output].map(Path::to_string_lossy);
-        let arguments: Vec<_> = [&*program].into_iter().chain(args.iter().map(String::as_str)).chain([&*file, "-o", &*output]).collect();
+        let arguments: Vec<_> =
+            [&*program].into_iter().chain(args.iter().map(String::as_str)).chain([&*file, "-o", &*output]).collect();
         entries.push(json!({ "directory": directory, "file": file, "output": output, "arguments": arguments }));
     }
     Ok(serde_json::to_string_pretty(&entries)? + "\n")

@@ -32,7 +32,7 @@ pub struct Context {
 
 /// nvcc splits the values of list options at commas, and then passes them through a shell in double quotes.
 fn nvcc_value(text: &str) -> String {
-    text.replace(',', "\\,")
+    text.replace('\\', r"\\\\").replace('$', r"\\$").replace('`', r"\\`").replace(',', r"\,")
 }
 
 fn for_host(flags: impl IntoIterator<Item = String>) -> impl Iterator<Item = String> {

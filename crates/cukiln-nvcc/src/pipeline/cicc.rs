@@ -1,5 +1,7 @@
 //! Runs cicc on a slice, once for all the architectures that can share it.
 
+use std::sync::atomic::Ordering;
+
 use anyhow::{Context, Result};
 use cukiln_engine::{Artifact, Outcome};
 
@@ -29,6 +31,9 @@ impl Pipeline<'_> {
             self.note_unsliced("the front end has warnings, which only the whole input gives in full");
             return Ok(None);
         }
+        if self.slice_was_noisy.load(Ordering::Relaxed) {
+            return Ok(None);
+        }
         // The lowest architecture leads, since whatever it accepts the others accept too.
         let is_equal = |&other: &usize| self.slice_for(other).is_some_and(|(_, (it, _))| it.digest == slice.digest);
         let partners = self.partners_of(command, *sensitivity).filter(is_equal);
@@ -40,6 +45,7 @@ impl Pipeline<'_> {
         step.outputs = ["-o", "--stub_file_name"].iter().filter_map(|flag| led.file(flag)).map(str::to_owned).collect();
         let mut outcome = self.engine.run(&step)?;
         if !outcome.is_clean() {
+            self.slice_was_noisy.store(true, Ordering::Relaxed);
             self.note_unsliced("cicc had something to say about the slice");
             return Ok(None);
         }

@@ -5,8 +5,8 @@ mod preprocess;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock};
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 use cukiln_engine::{Artifact, Engine, Observer, Outcome, Status, Step, run_graph};
@@ -34,6 +34,8 @@ pub struct Pipeline<'a> {
     programs: Vec<PathBuf>,
     /// Present when the device passes are sliced.
     libraries: Option<Libraries>,
+    /// cicc printed something for one slice, so it would for the others, and their runs would be wasted.
+    slice_was_noisy: AtomicBool,
     results: Vec<OnceLock<StepResult>>,
     preprocessed: Vec<Mutex<Option<StepResult>>>,
     arch_tests: Mutex<FxHashMap<OsString, ArchTests>>,
@@ -69,8 +71,21 @@ impl<'a> Pipeline<'a> {
             plan.commands.iter().position(is_host).ok_or_else(|| Unsupported("it compiles no source".into()))?;
         let host = HostCompiler::probe(engine, &programs[first], &plan.commands[first].args)?;
         let (results, preprocessed) = plan.commands.iter().map(|_| Default::default()).unzip();
-        let (libraries, arch_tests) = Default::default();
-        Ok(Self { engine, plan, subject, directory, given, host, programs, libraries, results, preprocessed, arch_tests })
+        let (libraries, slice_was_noisy, arch_tests) = Default::default();
+        Ok(Self {
+            engine,
+            plan,
+            subject,
+            directory,
+            given,
+            host,
+            programs,
+            libraries,
+            slice_was_noisy,
+            results,
+            preprocessed,
+            arch_tests,
+        })
     }
 
     /// Turns on slicing and sharing, where the plan allows them.

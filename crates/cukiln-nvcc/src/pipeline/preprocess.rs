@@ -30,19 +30,27 @@ impl Pipeline<'_> {
         let commands = &self.plan.commands;
         let passes = || commands.iter().enumerate().filter(|(_, command)| command.role == Role::Preprocess);
         let Some(arch) = arch_of(&commands[index]) else { return Ok(None) };
-        let alike = passes().take_while(|&(other, _)| other < index).filter(|(_, it)| differ_only_in_arch(it, &commands[index]));
+        let alike = passes()
+            .take_while(|&(other, _)| other < index)
+            .filter(|(_, it)| differ_only_in_arch(it, &commands[index]));
         let alike: Vec<_> = alike.filter_map(|(other, command)| Some((other, arch_of(command)?))).collect();
         let host_pass = passes().find(|(_, command)| arch_of(command).is_none());
         let Some((host_pass, _)) = host_pass.filter(|_| !alike.is_empty()) else { return Ok(None) };
         // The host pass reads nearly the same files, so it predicts which passes agree, and the others need not wait.
         let predicted = self.arch_tests_in(&self.preprocess(host_pass)?.files_read)?;
-        let Some(&(leader, leader_arch)) = alike.iter().find(|(_, other)| predicted.agree(arch, *other)) else { return Ok(None) };
+        let Some(&(leader, leader_arch)) = alike.iter().find(|(_, other)| predicted.agree(arch, *other)) else {
+            return Ok(None);
+        };
         let mut result = self.preprocess(leader)?;
         if !result.outcome.succeeded() || !self.arch_tests_in(&result.files_read)?.agree(arch, leader_arch) {
             return Ok(None);
         }
-        self.engine.note(&self.subject_of(&commands[index]), &format!("shares preprocessing with compute_{}", leader_arch / 10));
-        result.outcome.outputs = commands[index].writes.iter().cloned().zip(result.outcome.outputs.into_values()).collect();
+        self.engine.note(
+            &self.subject_of(&commands[index]),
+            &format!("shares preprocessing with compute_{}", leader_arch / 10),
+        );
+        result.outcome.outputs =
+            commands[index].writes.iter().cloned().zip(result.outcome.outputs.into_values()).collect();
         Ok(Some(result))
     }
 
@@ -68,7 +76,10 @@ impl Pipeline<'_> {
             if let (Some(libraries), Some(cicc)) = (&self.libraries, cicc) {
                 let known = RefCell::new(FxHashMap::default());
                 let origin_of = |path: &[u8]| {
-                    *known.borrow_mut().entry(path.to_vec()).or_insert_with(|| libraries.origin_of(&markers::unescape(path)))
+                    *known
+                        .borrow_mut()
+                        .entry(path.to_vec())
+                        .or_insert_with(|| libraries.origin_of(&markers::unescape(path)))
                 };
                 let options = Options { origin_of: &origin_of, relocatable: cicc.has("--device-c") };
                 if let Some(slice) = cukiln_slice::slice(&text, &options) {
@@ -87,6 +98,8 @@ fn arch_of(pass: &Command) -> Option<u32> {
 
 fn differ_only_in_arch(one: &Command, other: &Command) -> bool {
     let is_own = |arg: &str| arg.starts_with(&format!("{ARCH_FLAG}=")) || arg.starts_with(cukiln_engine::STEP_DIR);
-    let is_alike = |(one, other): (&String, &String)| (is_own(one) && is_own(other)) || (one == other && !one.contains("__CUDA_ARCH__"));
+    let is_alike = |(one, other): (&String, &String)| {
+        (is_own(one) && is_own(other)) || (one == other && !one.contains("__CUDA_ARCH__"))
+    };
     one.args.len() == other.args.len() && one.args.iter().zip(&other.args).all(is_alike)
 }

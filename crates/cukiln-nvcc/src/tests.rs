@@ -1,0 +1,82 @@
+//! The parsers that only this crate sees.
+
+use std::path::{Path, PathBuf};
+
+use cukiln_slice::Origin;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::arch_tests::ArchTests;
+use crate::libraries::Libraries;
+use crate::{CommandLine, markers, parse_depfile, shell, strings};
+
+#[test]
+fn a_line_that_the_shell_would_interpret_is_refused() {
+    let split = |line| shell::split(line, |name| (name == "DIR").then_some("/a b"));
+    assert_eq!(
+        split(r#""$DIR/cicc" -D "S=\"a\b\"" '' x\ y"#),
+        Some(strings(["/a b/cicc", "-D", r#"S="a\b""#, "", "x y"]))
+    );
+    assert_eq!(["a \"$HOME\"", "a `b`", "a *.o", "a; b", "a \"b", "a ~"].map(split), [const { None }; 6]);
+}
+
+#[test]
+fn thread_counts_are_taken_out_of_the_command_line() {
+    for spelling in ["-t 4", "-t4", "-t=4", "--threads 4", "--threads=4 --jobserver"] {
+        let args: Vec<_> = format!("-Xcompiler -t1 {spelling} -Xptxas -v a.cu").split(' ').map(str::to_owned).collect();
+        let line = CommandLine::parse(&args).unwrap();
+        assert_eq!((line.threads, line.args.join(" ").as_str()), (Some(4), "-Xcompiler -t1 -Xptxas -v a.cu"));
+    }
+}
+
+#[test]
+fn architectures_agree_only_if_every_use_of_the_macro_is_understood() {
+    let agree = |text: &str| ArchTests::in_file(text.replace('A', "__CUDA_ARCH__").as_bytes()).agree(800, 860);
+    let agreeing = [
+        "#if !defined(A) || (A >= 700 && A < 900) /* A */\n#endif // A",
+        "#ifdef A\n#elif A \\\r\n == 900\nconst char* s = \"A\";",
+        "#if A && x",
+    ];
+    let differing = [
+        "#if A >= 860",
+        "#if 60 + A >= 900",
+        "#if A >= 900 - 50",
+        "#if (A) == 800",
+        "#define V A",
+        "int a = A;",
+        "#if !A == 1",
+        "#if A < 01500",
+        "auto s = \"/*\"; int a = A; /**/",
+    ];
+    assert_eq!(agreeing.map(agree), [true; 3]);
+    assert_eq!(differing.map(agree), [false; 9]);
+}
+
+#[test]
+fn third_party_headers_beside_the_libraries_are_user_code() {
+    let libraries = Libraries::new(&["/usr/include".into()], &["/usr/include/c++/12".into(), "/usr/include".into()]);
+    let origin = |name: &str| libraries.origin_of(&Path::new("/usr/bin/..//include").join(name));
+    assert_eq!(["c++/12/vector", "stdio.h", "bits/types.h"].map(origin), [Origin::System; 3]);
+    assert_eq!(["cuda_fp16.h", "crt/host_config.h"].map(origin), [Origin::Toolkit; 2]);
+    assert_eq!(["eigen3/Eigen/Core", "curl/curl.h", "zlib.h", "../../home/cuda.h"].map(origin), [Origin::User; 4]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn quoted_words_are_split_back(words in prop::collection::vec("[a $`'\"\\\\*é;=-]{0,6}", 0..5)) {
+        let line = shlex::try_join(words.iter().map(String::as_str)).unwrap();
+        prop_assert_eq!(shell::split(&line, |_| None), Some(words));
+    }
+
+    #[test]
+    fn paths_come_back_from_depfiles_and_markers(paths in prop::collection::hash_set("[a/ $#\"é]{1,8}", 1..5)) {
+        let expected: Vec<_> = paths.iter().map(PathBuf::from).collect();
+        let escaped = paths.iter().map(|path| path.replace('$', "$$").replace(' ', "\\ ").replace('#', "\\#"));
+        let depfile = format!("out.o: {}\nphony:\n", escaped.collect::<Vec<_>>().join(" \\\n "));
+        prop_assert_eq!(&parse_depfile(depfile.as_bytes()), &expected);
+        let text: String = paths.iter().map(|path| format!("# 1 \"{}\" 1\nx\n", path.replace('"', "\\\"").replace('é', "\\303\\251"))).collect();
+        prop_assert_eq!(markers::files_read(text.as_bytes()).into_keys().map(PathBuf::from).collect::<Vec<_>>(), expected);
+    }
+}

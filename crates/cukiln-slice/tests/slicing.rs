@@ -1,0 +1,161 @@
+//! What stays and what goes, on small made-up headers.
+
+use cukiln_slice::{Options, Origin, slice};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+fn origin_of(path: &[u8]) -> Origin {
+    match path {
+        b"system.h" => Origin::System,
+        b"toolkit.h" => Origin::Toolkit,
+        _ => Origin::User,
+    }
+}
+
+fn sliced_text(text: &str, relocatable: bool) -> Option<String> {
+    slice(text.as_bytes(), &Options { origin_of: &origin_of, relocatable }).map(|it| String::from_utf8(it).unwrap())
+}
+
+fn with_header(header: &str, library: &str, user: &str) -> String {
+    format!("# 1 \"k.cu\"\n# 1 \"{header}\" 1 3\n{library}\n# 2 \"k.cu\" 2\n{user}\n")
+}
+
+/// Words that start with `KEEP` must stay, and those that start with `DROP` must go.
+#[track_caller]
+fn check_in(header: &str, relocatable: bool, library: &str, user: &str) {
+    let text = with_header(header, library, user);
+    let slice = sliced_text(&text, relocatable).unwrap();
+    let words =
+        |text: &str| text.split(|it: char| !it.is_alphanumeric() && it != '_').map(str::to_owned).collect::<Vec<_>>();
+    let expected: Vec<_> = words(&text).into_iter().filter(|word| word.starts_with("KEEP")).collect();
+    let marks: Vec<_> =
+        words(&slice).into_iter().filter(|word| word.starts_with("KEEP") || word.starts_with("DROP")).collect();
+    assert_eq!(marks, expected, "\n{slice}");
+}
+
+#[track_caller]
+fn check(library: &str, user: &str) {
+    check_in("system.h", false, library, user);
+}
+
+#[test]
+fn unused_library_declarations_go_and_user_code_stays() {
+    check(
+        "inline int DROP1() { return 1; } int DROP2(int); typedef int DROP3; struct DROP4 { int a; };",
+        "inline int KEEP() {}",
+    );
+    check(
+        "template <class T, bool = (1 < 2)> struct DROP1 {}; using DROP2 = int; enum DROP3 { a, b }; extern int DROP4;",
+        "",
+    );
+    check(
+        "template <class T> requires C<T> && requires(T t) { t; } void DROP1(T) {} template <class> concept DROP2 = true;",
+        "",
+    );
+}
+
+#[test]
+fn names_are_followed_through_overloads_enumerators_and_builtins() {
+    check(
+        "typedef int KEEP1; inline int f(KEEP1) {} inline int f(char KEEP2) {} inline int DROP() { f(1); }",
+        "int x = f(1);",
+    );
+    check("enum KEEP { red, green }; int strlen(const char* KEEP1);", "int x = green + __builtin_strlen(\"\");");
+    check(
+        "inline void called_by_asm(int KEEP) {} template <class T> int begin(T KEEP1);",
+        "asm(\"call called_by_asm\");",
+    );
+}
+
+#[test]
+fn what_acts_without_being_named_stays() {
+    check(
+        "int KEEP1() { return 1; } static int KEEP2() {} int KEEP3 = 1; int KEEP4(level); int KEEP5(int), other();",
+        "",
+    );
+    check("__attribute__((used)) inline void KEEP1() {} int KEEP2(int) __asm__(\"x\"); enum { KEEP3 };", "");
+    check(
+        "template <class T> void f(T KEEP1) {} template void f<int>(int KEEP2); template <> void f(char KEEP3) {}",
+        "",
+    );
+    check("template <int N, X<N < 3>* = 0> void KEEP() {} template <class T> void DROP() {}", "");
+}
+
+#[test]
+fn members_go_unless_they_shape_the_class() {
+    let class = "struct C { C(int KEEP1); ~C() { KEEP2; } virtual void KEEP3(); int KEEP4; int operator+(int KEEP5);\n\
+        void used(int KEEP6); void DROP1() {} typedef int DROP2; friend void KEEP7(C); using Base::KEEP8; };\n\
+        inline void C::used(int KEEP9) {} inline void C::DROP1() {}";
+    check(class, "void f(C c) { c.used(1); }");
+    check("template <class T> struct C { void KEEP() {} };", "template struct C<int>;");
+}
+
+#[test]
+fn an_operator_waits_for_its_class_only_if_that_is_deduced() {
+    let class = "template <class T> struct Box {};";
+    check(&format!("{class} template <class T> bool operator==(const Box<T>& DROP, int);"), "");
+    check(&format!("{class} template <class T> bool operator==(const Box<T>& KEEP, int);"), "Box<int> box;");
+    check(&format!("{class} template <class T> int operator-(T, Box<char> KEEP);"), "");
+    check(
+        "inline int operator\"\"ms(unsigned long long KEEP) {} inline int operator\"\"h(unsigned long long DROP) {}",
+        "int h = 5ms;",
+    );
+}
+
+#[test]
+fn a_specialisation_waits_for_its_class_but_not_for_an_alias() {
+    let library = "template <class> struct hash; struct Rare {}; typedef long size;\n\
+        template <> struct hash<Rare> { int DROP; }; template <> struct hash<size> { int KEEP; };";
+    check(library, "hash<long> h;");
+}
+
+#[test]
+fn unused_toolkit_code_that_leads_to_a_kernel_stays() {
+    let library = "template <class T> __attribute__((global)) void kernel(int KEEP1) {}\n\
+        template <class T> void launch(T KEEP2) { kernel<T>; } inline void KEEP3() { launch(1); }\n\
+        template <class T> void DROP() { launch(1); }";
+    check_in("toolkit.h", false, library, "");
+    check_in("toolkit.h", true, "inline int KEEP() { static int calls; } inline int DROP() {}", "");
+    check_in("toolkit.h", false, "inline int DROP() { static int calls; }", "");
+}
+
+#[test]
+fn pragmas_stay_or_go_with_their_declaration() {
+    check("struct DROP {\n#pragma pack(KEEP)\n};\n#pragma nv_exec_check_disable DROP1\ninline void DROP2() {}", "");
+    check("#pragma unknown KEEP\ninline void KEEP1() {}", "");
+}
+
+#[test]
+fn kept_tokens_keep_their_lines_and_columns() {
+    let library = format!("inline int a() {{ R\"x(\n)\")x\"; }} int b = 1;{}int c = 2;", "\n".repeat(20));
+    let expected = "# 1 \"k.cu\"\n# 1 \"system.h\" 1 3\n                     \n         int b = 1;\n# 22 \"system.h\" 3\nint c = 2;\n# 2 \"k.cu\" 2\n";
+    assert_eq!(sliced_text(&with_header("system.h", &library, ""), false).unwrap(), expected);
+}
+
+#[test]
+fn texts_that_differ_only_in_dropped_code_give_equal_slices() {
+    let slice = |library| sliced_text(&with_header("system.h", library, "int x;"), false);
+    assert_eq!(slice("inline void a() {}\n\n\nint kept;"), slice("# 3 \"system.h\" 3\ninline void b() {}\nint kept;"));
+}
+
+const PIECES: &str = "template < > ( ) { } [ ] ; , : :: = * & ~ ... a b C struct enum typedef using namespace extern inline operator \
+    requires public int 1 \"s\" __attribute__ global static \n#pragma\tunroll\n \n#\t9\t\"toolkit.h\"\n ' R\"( /* -> concept decltype";
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_text_is_sliced_or_refused_and_user_code_stays(
+        groups in prop::collection::vec((prop::collection::vec(prop::sample::select(PIECES.split(' ').collect::<Vec<_>>()), 0..7), 0..5usize), 0..8),
+    ) {
+        let wrap = |(pieces, kind): &(Vec<&str>, usize)| {
+            let plain = pieces.iter().filter(|piece| *kind == 4 || !"(){}[]'R\"(/*".contains(**piece));
+            let (open, close) = [("", ""), ("(", ")"), ("{", "}"), ("", ";"), ("", "")][*kind];
+            format!("{open} {} {close} ", plain.copied().collect::<Vec<_>>().join(" "))
+        };
+        let soup: String = groups.iter().map(wrap).collect();
+        if let Some(slice) = sliced_text(&with_header("system.h", &soup, "inline void own() {}"), true) {
+            prop_assert_eq!(slice.lines().last(), Some("inline void own() {}"));
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! Runs what the other tests only inspect. `cargo test -- --ignored` runs these, on a GPU of compute capability 9.0.
+
+use crate::linking::{SHAPES, STATIC_RUNTIME, cases, link_sealed_with_gxx};
+use crate::random_graphs::{Graph, seeds};
+use crate::support::Project;
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_examples_give_right_answers() {
+    Project::copy_of("gpu-examples", "examples", "examples").cukiln("test //examples/... --archs=native").ok();
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_link_shape_gives_right_answers() {
+    let project = cases("gpu-shapes");
+    for options in ["", STATIC_RUNTIME, "--archs=lto_90"] {
+        project.cukiln(&format!("test {options} {SHAPES}")).ok().says(&["18 passed"]);
+    }
+    link_sealed_with_gxx(&project);
+    ["left", "nested"].into_iter().for_each(|program| drop(project.run(project.root.join(program), &[]).ok()));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn random_graphs_give_right_answers() {
+    seeds().for_each(|seed| drop(Graph::random(seed).build(&format!("gpu-graph-{seed}")).cukiln("test //:test").ok()));
+}

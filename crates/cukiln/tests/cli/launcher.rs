@@ -1,0 +1,140 @@
+//! The drop-in nvcc reuses what it may, and nothing else.
+
+use crate::support::{CUKILN, Project, TOOLKIT};
+
+const SOURCE: &str = "#include \"value.h\"\n__global__ void k(int* p) { *p = VALUE; }\nint host() { return 1; }\n";
+const COMPILE: &str = "nvcc -c src/k.cu -Ifirst -Isecond -o k.o";
+
+fn project(name: &str) -> Project {
+    Project::with_files(name, &[("src/k.cu", SOURCE), ("second/value.h", "#define VALUE 1\n")])
+}
+
+#[test]
+fn a_second_compile_starts_no_process_and_a_host_edit_runs_no_ptxas() {
+    let project = project("warm");
+    assert_eq!(project.cukiln(COMPILE).ok().ran("ptxas"), 1);
+    let first = project.read("k.o");
+    fs_err::remove_file(project.root.join("k.o")).unwrap();
+    assert_eq!(project.cukiln(&format!("{COMPILE} --threads 4")).ok().steps(), [""; 0]);
+    assert!(project.read("k.o") == first);
+
+    project.edit("src/k.cu", "return 1", "return 2");
+    let run = project.cukiln(COMPILE).ok();
+    assert_eq!((run.ran("ptxas"), run.ran("host compile")), (0, 1));
+    project.edit("src/k.cu", "return 2", "return 1");
+    assert_eq!(project.cukiln(COMPILE).ok().steps(), [""; 0]);
+    assert!(project.read("k.o") == first);
+}
+
+#[test]
+fn every_change_to_what_a_compile_would_read_is_seen() {
+    let project = project("changes");
+    project.write("flags", "-DEXTRA=0\r\n");
+    let mut seen = Vec::new();
+    let changes = [
+        ("second/value.h", "#define VALUE 1\n"),
+        ("second/value.h", "#define VALUE 2\n"),
+        ("first/value.h", "#define VALUE 3\n"),
+        (
+            "src/value.h",
+            "#if __has_include(<sub/optional.h>)\n#define VALUE 5 + EXTRA\n#else\n#define VALUE 4\n#endif\n",
+        ),
+        ("second/sub/optional.h", ""),
+        ("flags", "-DEXTRA=1\r\n"),
+    ];
+    for (path, text) in changes {
+        project.write(path, text);
+        project.cukiln("nvcc -ptx src/k.cu -Ifirst -Isecond --options-file flags").ok();
+        assert!(!seen.contains(&project.read("k.ptx")), "writing `{path}` went unseen");
+        seen.push(project.read("k.ptx"));
+    }
+}
+
+#[test]
+fn a_source_that_reads_the_clock_or_embeds_a_file_is_not_reused() {
+    let project =
+        Project::with_files("untrackable", &[("time.cu", "__device__ char built[] = __TIME__;\n"), ("data", "one")]);
+    project.cukiln("nvcc -ptx time.cu").ok();
+    assert_eq!(project.cukiln("nvcc -ptx time.cu").ok().ran("preprocess"), 1);
+
+    project.write("embeds.cu", "asm(\".data; .incbin \\\"data\\\"; .text\");\n");
+    project.cukiln("nvcc -c embeds.cu").ok();
+    let first = project.read("embeds.o");
+    project.write("data", "two");
+    project.cukiln("nvcc -c embeds.cu").ok();
+    assert!(project.read("embeds.o") != first);
+}
+
+#[test]
+fn what_cannot_be_split_is_left_to_nvcc() {
+    let project = Project::with_files("whole", &[("main.cu", "int main() { return 7; }\n")]);
+    assert_eq!(project.cukiln("nvcc --version").ok().stdout, project.run(project.nvcc(), &["--version"]).stdout);
+    assert!(project.cukiln("nvcc main.cu -o main").ok().noted("run whole"));
+    assert_eq!(project.run(project.root.join("main"), &[]).code, 7);
+    project.cukiln("nvcc -c main.cu -Xcompiler --coverage").ok();
+    assert!(project.root.join("main.gcno").exists());
+    project.cukiln("nvcc -c main.cu --no-such-flag").fails(1, &["nvcc fatal", "--no-such-flag"]);
+}
+
+#[test]
+fn it_can_be_given_nvccs_path_or_be_a_link_named_nvcc() {
+    let mut project = project("spellings");
+    project.run(CUKILN, &[project.nvcc().to_str().unwrap(), "-ptx", "src/k.cu", "-Isecond"]).ok();
+    fs_err::os::unix::fs::symlink(CUKILN, project.outside.join("nvcc")).unwrap();
+    let inherited = std::env::var_os("PATH").unwrap();
+    let path = [project.outside.clone(), TOOLKIT.join("bin")].into_iter().chain(std::env::split_paths(&inherited));
+    project.env.extend([
+        ("PATH", std::env::join_paths(path).unwrap().into()),
+        ("CUDA_PATH", "".into()),
+        ("CUKILN_VERIFY", "1".into()),
+    ]);
+    let run = project.run("nvcc", &["-ptx", "src/k.cu", "-Isecond"]).ok();
+    assert_eq!((run.ran("cicc"), run.ran("verify")), (0, 1));
+}
+
+#[test]
+fn a_damaged_cache_costs_only_time() {
+    let project = project("damaged");
+    project.cukiln(COMPILE).ok();
+    let first = project.read("k.o");
+    for bucket in ["blobs", "entries"] {
+        project
+            .run("sh", &["-c", &format!("for file in ../cache/v1/{bucket}/*/*; do echo damage >> $file; done")])
+            .ok();
+        assert_eq!(project.cukiln(COMPILE).ok().ran("cicc"), 1);
+        assert!(project.read("k.o") == first);
+    }
+    assert!(project.cukiln("cache clear").ok().stdout.starts_with("Removed"));
+    assert!(project.cukiln("cache stats").ok().stdout.contains("0 B in 0 files"));
+}
+
+/// A toolkit made of links to the real one's files, with its own ptxas.
+fn with_ptxas(project: &mut Project, body: &str) {
+    let script =
+        "mkdir tk && cp -rs \"$CUDA_PATH\"/* tk && rm tk/bin/nvcc tk/bin/ptxas && cp \"$CUDA_PATH/bin/nvcc\" tk/bin";
+    project.run("sh", &["-c", script]).ok();
+    project.write_script("tk/bin/ptxas", body);
+    project.env.insert("CUDA_PATH", project.root.join("tk"));
+}
+
+#[test]
+fn a_tool_that_dies_is_named_with_its_file_architecture_and_signal() {
+    let mut project = project("signal");
+    with_ptxas(&mut project, "kill -9 $$");
+    project.cukiln(&format!("{COMPILE} -arch=sm_90")).fails(9, &["'ptxas' died due to signal 9", "src/k.cu for sm_90"]);
+    project.write_script("tk/bin/ptxas", "exit 0");
+    let run = project.cukiln(COMPILE);
+    assert!(run.code != 0 && run.noted("wrote no"), "{run:#?}");
+}
+
+#[test]
+fn stopping_it_leaves_no_process_and_no_output() {
+    let mut project = project("stopped");
+    with_ptxas(&mut project, "sleep 600 & echo $! > child; kill -TERM $PPID; wait");
+    assert_eq!(project.cukiln(COMPILE).code, 128 + 15);
+    let child = String::from_utf8(project.read("child")).unwrap();
+    let state = std::fs::read_to_string(format!("/proc/{}/stat", child.trim())).unwrap_or_default();
+    assert!(!state.contains(") S "), "{state}");
+    assert!(!project.root.join("k.o").exists());
+    assert_eq!(fs_err::read_dir(project.outside.join("cache/v1/scratch")).unwrap().count(), 0);
+}

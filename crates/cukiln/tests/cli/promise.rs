@@ -1,0 +1,123 @@
+//! The fast path gives nvcc's own bytes, status and messages.
+
+use crate::support::Project;
+
+const KERNEL: &str = "#include <cstdio>\n#include \"scale.h\"\n\
+    static __global__ void scale(float* p) { p[threadIdx.x] *= sinf(SCALE); printf(\"%f\", *p); }\n\
+    void launch(float* p) { scale<<<1, 32>>>(p); }\n";
+
+fn kernel_project(name: &str) -> Project {
+    Project::with_files(name, &[("k.cu", KERNEL), ("scale.h", "#define SCALE 2\n")])
+}
+
+fn gencodes(archs: &[&str]) -> Vec<String> {
+    archs.iter().map(|arch| format!("-gencode=arch=compute_{arch},code=[sm_{arch},compute_{arch}]")).collect()
+}
+
+#[test]
+fn every_slicing_case_keeps_the_promise() {
+    let project = Project::copy_of("slicing", "tests/cases/slicing", "");
+    let names = fs_err::read_dir(&project.root).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let cases: Vec<_> = names.filter(|name| name.ends_with(".cu")).collect();
+    assert!(cases.len() >= 24);
+    for case in &cases {
+        let text = String::from_utf8(project.read(case)).unwrap();
+        let flags = text.lines().next().unwrap().strip_prefix("// flags:").unwrap();
+        let args: Vec<_> = flags.split_whitespace().chain(["-c", case, "-o", "out.o"]).collect();
+        let run = project.assert_same_as_nvcc(&args, &["out.o"]);
+        assert_eq!(run.code != 0, case.starts_with("error_"), "{case}: {}", run.stderr);
+        assert!(!case.starts_with("warning_") || run.stderr.contains("warning"), "{case}");
+        let is_exempt = case == "debug_host.cu" || !run.stderr.is_empty();
+        assert!(is_exempt || !run.noted("not sliced"), "{case} was not on the fast path: {run:#?}");
+    }
+}
+
+#[test]
+fn every_kind_of_output_keeps_the_promise() {
+    let project = kernel_project("outputs");
+    let modes = [
+        "-ptx",
+        "-cubin -arch=sm_90",
+        "-fatbin -arch=sm_90a",
+        "-ltoir -dlto -arch=sm_80",
+        "-dc -lineinfo -Xcompiler -g1,-pipe",
+        "-dc -gencode=arch=compute_90,code=[sm_90,lto_90]",
+        "-c -G -g",
+        "-c -gencode=arch=compute_90,code=compute_90 -use_fast_math -Xptxas -w",
+    ];
+    for mode in modes {
+        project.assert_same_as_nvcc(&mode.split(' ').chain(["k.cu", "-o", "out"]).collect::<Vec<_>>(), &["out"]).ok();
+    }
+}
+
+#[test]
+fn architectures_share_work_and_keep_the_promise() {
+    let project = kernel_project("sharing");
+    let archs = gencodes(&["75", "80", "86", "87", "89", "90", "100", "120"]);
+    let args: Vec<_> = archs.iter().map(String::as_str).chain(["-O2", "-c", "k.cu"]).collect();
+    let run = project.assert_same_as_nvcc(&args, &["k.o"]).ok();
+    assert_eq!((run.ran("preprocess"), run.ran("cicc"), run.ran("ptxas")), (5, 4, 8));
+}
+
+#[test]
+fn an_architecture_that_takes_another_branch_gets_its_own_text() {
+    let project = kernel_project("branches");
+    let archs = gencodes(&["80", "86", "89"]);
+    let args: Vec<_> = archs.iter().map(String::as_str).chain(["-c", "k.cu"]).collect();
+    let headers = [
+        "#define SCALE __CUDA_ARCH__\n#ifndef __CUDA_ARCH__\n#undef SCALE\n#define SCALE 1\n#endif\n",
+        "#if __CUDA_ARCH__ / 10 == 86\n#define SCALE 3\n#else\n#define SCALE 2\n#endif\n",
+        "#ifdef __CUDA_ARCH__\n#include \"device_only.h\"\n#else\n#define SCALE 1\n#endif\n",
+    ];
+    project.write("device_only.h", "#if __CUDA_ARCH__ >= 890\n#define SCALE 5\n#else\n#define SCALE 4\n#endif\n");
+    for header in headers {
+        project.write("scale.h", header);
+        project.assert_same_as_nvcc(&args, &["k.o"]).ok();
+    }
+}
+
+#[test]
+fn dependency_files_are_nvccs_own() {
+    let project = kernel_project("depfiles");
+    project.write("scale.h", "#define SCALE 2\n#ifdef __CUDA_ARCH__\n#include \"só device.h\"\n#endif\n");
+    project.write("só device.h", "");
+    project
+        .assert_same_as_nvcc(&["-c", "k.cu", "-MD", "-MT", "target", "-MF", "deps", "-o", "a b.o"], &["a b.o", "deps"])
+        .ok();
+    project.assert_same_as_nvcc(&["-ptx", "k.cu", "-MMD", "-MP"], &["k.ptx", "k.d"]).ok();
+    let long_forms = ["-c", "k.cu", "--generate-dependencies-with-compile", "--dependency-output", "deps", "-o", "k.o"];
+    project.assert_same_as_nvcc(&long_forms, &["k.o", "deps"]).ok();
+}
+
+#[test]
+fn errors_come_once_and_warnings_as_often_as_nvcc_gives_them() {
+    let project = Project::with_files(
+        "messages",
+        &[("bad.cu", "__global__ void k(int* p) {\n  int unused;\n  *p = missing;\n}\n")],
+    );
+    let archs = gencodes(&["80", "86"]);
+    let args: Vec<_> = archs.iter().map(String::as_str).chain(["-c", "bad.cu"]).collect();
+    let run = project.assert_same_as_nvcc(&args, &["bad.o"]);
+    assert_eq!(run.stderr.matches("bad.cu(3): error").count(), 1);
+    project.edit("bad.cu", "missing", "1");
+    project.assert_same_as_nvcc(&args, &["bad.o"]).ok().says(&["bad.cu(2): warning"]);
+}
+
+#[test]
+fn a_macro_that_breaks_a_library_header_only_for_the_device_is_still_an_error() {
+    let source = "#ifdef __CUDA_ARCH__\n#define frac_digits 2\n#endif\n#include <clocale>\n__global__ void k() {}\n";
+    let project = Project::with_files("device-macro", &[("k.cu", source)]);
+    assert_ne!(project.assert_same_as_nvcc(&["-c", "k.cu"], &["k.o"]).code, 0);
+}
+
+#[test]
+fn unnamed_types_and_library_templates_keep_their_names_and_order() {
+    let source = "#include <algorithm>\n#include <cuda_fp16.h>\n#include <map>\n#include <string>\n\
+        enum { first }; struct { int x; } unnamed; typedef struct { int y; } Named;\n\
+        template <class T> __device__ __noinline__ int size(T) { return sizeof(T); }\n\
+        __global__ void k(long* p, __half* h) { *p = size(first) + size(Named{}) + std::max(p[1], p[2]) + std::min<unsigned long>(p[3], p[4]); h[0] = h[1] + h[2]; }\n";
+    let project = Project::with_files("unnamed", &[("k.cu", source)]);
+    for flags in ["-c", "-dc"] {
+        project.assert_same_as_nvcc(&[flags, "--expt-relaxed-constexpr", "-w", "k.cu"], &["k.o"]).ok();
+    }
+}
