@@ -66,9 +66,11 @@ impl<'p> Contender<'p> {
         let mut rules = String::from(
             "ninja_required_version = 1.13\nrule run\n  command = $line\n  depfile = $out.d\n  deps = gcc\n",
         );
+        let escaped = |path: &Path| path.display().to_string().replace('$', "$$").replace(' ', "$ ").replace(':', "$:");
+        rules += &format!("builddir = {}\n", escaped(&contender.directory));
         for (index, compile) in project.compiles.iter().enumerate() {
             let line = contender.command_line(index, compile)?.replace('$', "$$");
-            rules += &format!("build {index}.out: run\n  line = {line}\n");
+            rules += &format!("build {}: run\n  line = {line}\n", escaped(&contender.output(index)));
         }
         fs_err::write(contender.directory.join("build.ninja"), rules)?;
         match tool {
@@ -97,9 +99,8 @@ impl<'p> Contender<'p> {
             Tool::Threads => (None, vec![&*threads]),
             Tool::Launcher | Tool::Build => (Some(&*cukiln), vec![&*seed]),
         };
-        let target = format!("{index}.out");
         let words = launcher.into_iter().chain(compile.arguments.iter().map(String::as_str)).chain(extra);
-        let command = shlex::try_join(words.chain(["-o", &output, "-MD", "-MF", &depfile, "-MT", &target]))?;
+        let command = shlex::try_join(words.chain(["-o", &output, "-MD", "-MF", &depfile]))?;
         let (directory, keep) = (shlex::try_quote(&compile.directory)?, shlex::try_quote(&keep)?);
         Ok(match self.tool {
             Tool::Ninja => format!("cd {directory} && mkdir -p {keep} && {command} < {keep} && rm -r {keep}"),
@@ -120,6 +121,13 @@ impl<'p> Contender<'p> {
         command
     }
 
+    /// Ninja runs where the compiles do, since dependency files may hold relative paths.
+    fn ninja(&self) -> Command {
+        let mut ninja = self.command("ninja");
+        ninja.current_dir(&self.project.compiles[0].directory).arg("-f").arg(self.directory.join("build.ninja"));
+        ninja
+    }
+
     /// Runs cukiln in the workspace, if this is `cukiln build`.
     fn in_workspace(&self, words: &[&str], with_options: bool) -> Option<Result<()>> {
         let (root, options) = self.project.workspace.as_ref().filter(|_| self.tool == Tool::Build)?;
@@ -130,12 +138,12 @@ impl<'p> Contender<'p> {
     /// Builds, and gives the seconds that it took.
     pub fn build(&self) -> Result<f64> {
         let started = Instant::now();
-        self.in_workspace(&["build"], true).unwrap_or_else(|| run(&mut self.command("ninja")))?;
+        self.in_workspace(&["build"], true).unwrap_or_else(|| run(&mut self.ninja()))?;
         Ok(started.elapsed().as_secs_f64())
     }
 
     pub fn remove_outputs(&self) -> Result<()> {
-        self.in_workspace(&["clean"], false).unwrap_or_else(|| run(self.command("ninja").args(["-t", "clean"])))
+        self.in_workspace(&["clean"], false).unwrap_or_else(|| run(self.ninja().args(["-t", "clean"])))
     }
 
     /// A workspace's reference is not plain nvcc, so cukiln makes that comparison itself.

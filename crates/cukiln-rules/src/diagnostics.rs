@@ -98,15 +98,14 @@ pub fn link_problem(
                 demangle(&symbol)
             ))
             .hint("define it in one source file, or make it `inline` or `static`"),
-        Failure::SameModuleId { members: [(first, one), (second, other)] } => node
-            .problem(format!(
+        Failure::SameModuleId { members: [(first, one), (second, other)] } => {
+            node.problem(format!(
                 "`{one}` of `{}` and `{other}` of `{}` have the same module id, so `{label}` cannot hold both",
                 name(first),
                 name(second)
             ))
-            .hint(
-                "they are two builds of one source: depend on only one, or build them with different `--frandom-seed`s",
-            ),
+            .hint("they are two builds of one source file: compile it in one library, and let the other depend on that")
+        }
         Failure::Other { messages } => {
             node.problem(format!("linking the device code of `{label}` failed")).output(messages)
         }

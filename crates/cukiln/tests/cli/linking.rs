@@ -91,6 +91,9 @@ fn what_cannot_link_is_explained() {
         .cukiln("build //chain:test")
         .fails(1, &["`//chain:left` uses `bump(int)`, which nothing in `//chain:test` defines"]);
     project.edit("alwayslink/BUILD.bazel", "\"//src:left.cu\"", "\"//src:left.cu\", \"//src:base.cu\"");
+    project.cukiln("build //alwayslink:test").fails(1, &["the same module id", "two builds of one source file"]);
+    project.write("src/again.cu", "__device__ int counter;\n");
+    project.edit("alwayslink/BUILD.bazel", "left.cu\", \"//src:base.cu", "left.cu\", \"//src:again.cu");
     project
         .cukiln("build //alwayslink:test")
         .fails(1, &["`//alwayslink:left` and `//alwayslink:base` both define the device symbol"]);
