@@ -1,29 +1,45 @@
-//! Downloads, verifies and unpacks Python wheels.
+//! Downloads, verifies and unpacks archives.
 //!
 //! Wheels come through the user's own `pip`, which knows their index, proxy and credentials.
 
+mod unpack;
+
 use std::io::{self, Read};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, bail, ensure};
-use sha2::{Digest, Sha256};
+use std::time::Duration;
 
-/// A downloaded wheel, which is deleted when this is dropped.
-pub struct Wheel {
+use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
+use ureq::tls::{RootCerts, TlsConfig};
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+const BODY_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// The server answered, and has no such file.
+#[derive(Debug, thiserror::Error)]
+#[error("there is no such file")]
+pub struct NotFound;
+
+/// A downloaded file, which is deleted when this is dropped.
+pub struct Download {
     path: PathBuf,
     _directory: tempfile::TempDir,
 }
 
-impl Wheel {
+impl Download {
     /// Downloads the one wheel that matches a requirement such as `name==1.2`, into a new directory under `parent`.
-    pub fn download(requirement: &str, parent: &Path) -> Result<Self> {
-        let directory = tempfile::Builder::new().prefix("download-").tempdir_in(parent)?;
+    pub fn wheel(requirement: &str, parent: &Path) -> Result<Self> {
+        let directory = tempfile::tempdir_in(parent)?;
         let mut pip = pip()?;
         pip.args(["download", "--quiet", "--disable-pip-version-check", "--no-deps", "--only-binary=:all:", "--dest"]);
-        let output =
-            pip.arg(directory.path()).arg(requirement).stdin(Stdio::null()).output().context("cannot run pip")?;
+        let output = pip
+            .arg(directory.path())
+            .args(["--", requirement])
+            .stdin(Stdio::null())
+            .output()
+            .context("cannot run pip")?;
         ensure!(
             output.status.success(),
             "pip could not download `{requirement}`:\n{}",
@@ -34,8 +50,25 @@ impl Wheel {
         Ok(Self { path, _directory: directory })
     }
 
+    /// Downloads an `http`, `https` or `file` URL. The error may be [`NotFound`].
+    pub fn url(url: &str, parent: &Path) -> Result<Self> {
+        let directory = tempfile::tempdir_in(parent)?;
+        let path = directory.path().join(Path::new(url).file_name().context("a URL names no file")?);
+        let copied = open_url(url).and_then(|mut body| Ok(io::copy(&mut body, &mut fs_err::File::create(&path)?)?));
+        copied.with_context(|| format!("cannot download {}", without_credentials(url)))?;
+        Ok(Self { path, _directory: directory })
+    }
+
+    pub fn name(&self) -> String {
+        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
     pub fn size(&self) -> io::Result<u64> {
         Ok(fs_err::metadata(&self.path)?.len())
+    }
+
+    pub fn text(&self) -> io::Result<String> {
+        fs_err::read_to_string(&self.path)
     }
 
     pub fn sha256(&self) -> io::Result<String> {
@@ -45,45 +78,31 @@ impl Wheel {
         }
         Ok(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
     }
+}
 
-    fn open(&self) -> Result<zip::ZipArchive<fs_err::File>> {
-        let archive = zip::ZipArchive::new(fs_err::File::open(&self.path)?);
-        archive.with_context(|| format!("`{}` is not a whole wheel", self.path.display()))
+fn open_url(url: &str) -> Result<Box<dyn Read>> {
+    if let Some(path) = url.strip_prefix("file://") {
+        let path = percent_encoding::percent_decode_str(path).decode_utf8()?;
+        return if Path::new(&*path).exists() {
+            Ok(Box::new(fs_err::File::open(&*path)?))
+        } else {
+            Err(NotFound.into())
+        };
     }
+    let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
+    let config = ureq::Agent::config_builder().tls_config(tls.build()).timeout_connect(Some(ANSWER_TIMEOUT));
+    let config = config.timeout_recv_response(Some(ANSWER_TIMEOUT)).timeout_recv_body(Some(BODY_TIMEOUT));
+    match config.build().new_agent().get(url).call() {
+        Ok(response) => Ok(Box::new(response.into_body().into_reader())),
+        Err(ureq::Error::StatusCode(404)) => Err(NotFound.into()),
+        Err(error) => Err(error.into()),
+    }
+}
 
-    /// The text of its `METADATA` file.
-    pub fn metadata(&self) -> Result<String> {
-        let mut archive = self.open()?;
-        for index in 0..archive.len() {
-            let entry = archive.by_index(index)?;
-            if entry.enclosed_name().is_some_and(|name| name.ends_with("METADATA")) {
-                return Ok(io::read_to_string(entry)?);
-            }
-        }
-        bail!("`{}` has no METADATA", self.path.display())
-    }
-
-    /// Unpacks each file to the relative path that `place` gives for its name, and returns those paths.
-    ///
-    /// Only plain files are written, so an archive cannot reach outside `destination` through a link of its own.
-    pub fn unpack(&self, destination: &Path, place: impl Fn(&Path) -> Option<PathBuf>) -> Result<Vec<PathBuf>> {
-        let mut archive = self.open()?;
-        let mut written = Vec::new();
-        for index in 0..archive.len() {
-            let mut entry = archive.by_index(index)?;
-            let name = entry.enclosed_name();
-            let name = name.with_context(|| format!("`{}` names a file outside itself", self.path.display()))?;
-            let Some(relative) = place(&name).filter(|_| entry.is_file()) else { continue };
-            let path = destination.join(&relative);
-            fs_err::create_dir_all(path.parent().unwrap_or(destination))?;
-            io::copy(&mut entry, &mut fs_err::File::create(&path)?)?;
-            if entry.unix_mode().is_some_and(|mode| mode & 0o100 != 0) {
-                fs_err::set_permissions(&path, std::fs::Permissions::from_mode(0o755))?;
-            }
-            written.push(relative);
-        }
-        Ok(written)
-    }
+fn without_credentials(url: &str) -> String {
+    let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
+    let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    format!("{scheme}://{}{path}", authority.rsplit('@').next().unwrap_or_default())
 }
 
 fn pip() -> Result<Command> {

@@ -13,6 +13,9 @@ use crate::{Unsupported, WorkingDirectory, parse_depfile, strings};
 
 pub(crate) const DEPENDENCIES: &str = "cukiln-dependencies";
 
+/// clang appends to this the headers of each of its passes over CUDA. Its dependency file has only the host pass's.
+const HEADERS_OF_ALL_PASSES: &str = "cukiln-headers";
+
 /// Variables that are known to change what a compiler does or prints. One that ends in `_` is a prefix.
 const KEYED_VARIABLES: &str = "CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH LIBRARY_PATH COMPILER_PATH GCC_ CCC_ NIX_ \
     SOURCE_DATE_EPOCH LD_RUN_PATH LANG LANGUAGE LC_ NVCC_ NVVM_ NV_NVVM_ CUDAFE_FLAGS PTXAS_FLAGS CICC_ INCLUDES \
@@ -37,7 +40,7 @@ pub struct HostCompiler {
     pub include_dirs: Vec<PathBuf>,
     pub library_dirs: Vec<PathBuf>,
     /// The programs that the driver runs to compile, and to link.
-    pub(crate) compile_tools: Vec<PathBuf>,
+    pub compile_tools: Vec<PathBuf>,
     pub link_tools: Vec<PathBuf>,
     version: String,
 }
@@ -181,6 +184,13 @@ impl HostCompiler {
         let is_tracked = check_flags(&step.args).is_ok();
         step.args.extend(strings(["-MD", "-MF", &in_step_dir(DEPENDENCIES)]));
         step.outputs.push(DEPENDENCIES.into());
+        if step.args.windows(2).any(|pair| pair == ["-x", "cuda"]) {
+            step.env.extend([
+                ("CC_PRINT_HEADERS".into(), "1".into()),
+                ("CC_PRINT_HEADERS_FILE".into(), in_step_dir(HEADERS_OF_ALL_PASSES)),
+            ]);
+            step.outputs.push(HEADERS_OF_ALL_PASSES.into());
+        }
         let mut key = engine.key_of(&step)?.text(&self.version);
         if step.args.iter().any(|arg| arg.starts_with("-m") && arg.ends_with("=native")) {
             key = key.list(processor_features()?);
@@ -208,8 +218,14 @@ impl HostCompiler {
 /// The files outside its own directory that a compile step read.
 pub(crate) fn headers_of(outcome: &Outcome) -> Result<Vec<PathBuf>> {
     let mut files = parse_depfile(&outcome.outputs[DEPENDENCIES].read()?);
-    files.retain(|file| !file.starts_with(STEP_DIR));
-    Ok(files)
+    let listed = outcome.outputs.get(HEADERS_OF_ALL_PASSES).map(|list| list.read()).transpose()?.unwrap_or_default();
+    files.extend(listed.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()).map(crate::markers::unescape));
+    Ok(files
+        .into_iter()
+        .filter(|file| !file.starts_with(STEP_DIR))
+        .collect::<indexmap::IndexSet<_>>()
+        .into_iter()
+        .collect())
 }
 
 pub(crate) fn processor_features() -> Result<Vec<String>> {

@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use cukiln_toolkit::{Component, Library};
+
 use cukiln_workspace::{Entity, Label, RuleKind, Target, Workspace};
 use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
 use crate::graph::{Action, File, Graph, Node, NodeId, Role, Task, TaskId};
-use crate::tools::cuda_flag;
+
 use crate::{OutputTree, Problem, Tools};
 
 /// Every attribute that names targets to build or files to read.
@@ -109,6 +109,8 @@ impl<'a> Analysis<'a> {
                 self.kernel_files(id, target)?
             }
             RuleKind::ToolkitLibrary => self.toolkit_library(id, target)?,
+            RuleKind::ToolkitFiles => self.toolkit_files(id, target)?,
+            RuleKind::WriteFile => self.write_file(id, target)?,
             RuleKind::Filegroup => self.graph.nodes[id].files = self.files_in(target, "srcs"),
             kind if kind.is_program() => self.program(id, target)?,
             _ => {}
@@ -117,8 +119,9 @@ impl<'a> Analysis<'a> {
     }
 
     fn own_incompatibility(&self, target: &Target) -> Result<Option<String>> {
-        let needs_cuda = target.kind.is_cuda() || target.kind == RuleKind::ToolkitLibrary;
-        if needs_cuda && cuda_flag(self.workspace, "enable")? == ["false"] {
+        let needs_cuda =
+            target.kind.is_cuda() || [RuleKind::ToolkitLibrary, RuleKind::ToolkitFiles].contains(&target.kind);
+        if needs_cuda && !self.workspace.configuration.is_cuda_enabled() {
             return Ok(Some(format!("`{}` needs CUDA, which is switched off", target.label)));
         }
         for constraint in target.labels("target_compatible_with") {
@@ -144,26 +147,6 @@ impl<'a> Analysis<'a> {
             Some(dep) => Err(Problem::new(format!("`{}` in `dynamic_deps` is not a shared library", dep.label))),
             None => Ok(()),
         }
-    }
-
-    fn toolkit_library(&mut self, id: NodeId, target: &Target) -> Result<()> {
-        let toolkit = self.tools.toolkit()?;
-        if let Some(component) = target.text("component").and_then(Component::named) {
-            self.tools.installer.require(toolkit, component)?;
-        }
-        let node = &mut self.graph.nodes[id];
-        (node.role, node.interface.uses_toolkit) = (Role::Library, true);
-        for library in target.texts("libraries").map(Library::named) {
-            let path = toolkit.find_library(library).ok_or_else(|| {
-                let (label, root) = (&target.label, toolkit.root.display());
-                Problem::new(format!(
-                    "`{label}` needs the library `{}`, which the toolkit at `{root}` lacks",
-                    library.stem
-                ))
-            })?;
-            node.linking.toolkit_libraries.push((library.stem.to_owned(), library.linkage, path));
-        }
-        Ok(())
     }
 
     /// The node of a label that has been visited.
@@ -192,7 +175,7 @@ impl<'a> Analysis<'a> {
         action: Action,
     ) -> Result<File> {
         let label = &self.graph.nodes[owner].label;
-        let output = self.outputs.bin().join(&label.package.path).join(name);
+        let output = self.outputs.bin().join(label.package.directory()).join(name);
         if let Some(other) = self.writers.insert(output.clone(), owner).map(|other| &self.graph.nodes[other].label)
             && other != label
         {

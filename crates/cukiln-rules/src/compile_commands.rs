@@ -15,8 +15,7 @@ pub fn compile_commands(graph: &Graph, tools: &Tools, root: &Path) -> Result<Str
         let Action::Compile { language, source, args } = &task.action else { continue };
         let program = match language {
             Language::Cuda => &tools.toolkit()?.nvcc,
-            Language::Cxx => &tools.host()?.cxx.program,
-            Language::C => &tools.host()?.c.program,
+            other => &tools.compiler_for(*other)?.program,
         };
         let [directory, program, file, output] = [root, program, source, &task.output].map(Path::to_string_lossy);
         let arguments: Vec<_> =

@@ -9,6 +9,7 @@ use cukiln_workspace::{Mode, Target};
 use indexmap::IndexSet;
 
 use crate::graph::{Language, NodeId, TaskId};
+use crate::repositories::xla_archs;
 use crate::tools::cuda_flag;
 use crate::{Analysis, Problem};
 
@@ -24,7 +25,7 @@ const PHASE_FLAGS: &str = "-cuda --cuda -E --preprocess -c --compile -cubin --cu
 #[derive(Default)]
 pub struct Context {
     defines: IndexSet<String>,
-    cuda_defines: IndexSet<String>,
+    pub cuda_defines: IndexSet<String>,
     includes: IndexSet<PathBuf>,
     system_includes: IndexSet<PathBuf>,
     pub header_tasks: Vec<TaskId>,
@@ -72,18 +73,21 @@ impl Analysis<'_> {
             uses_toolkit |= interface.uses_toolkit;
         }
         if uses_toolkit {
-            // As a system directory, /usr/include would come before the C++ library's headers, and break them.
-            let directories = self.tools.toolkit()?.include_dirs.iter().filter(|it| *it != Path::new("/usr/include"));
-            context.system_includes.extend(directories.cloned());
+            context.system_includes.extend(self.tools.toolkit()?.include_dirs.iter().cloned());
         }
+        // As a system directory, /usr/include would come before the C++ library's headers, and break them.
+        context.system_includes.shift_remove(Path::new("/usr/include"));
         Ok(context)
     }
 
-    /// The target's `archs`, else the flag's, else a feature's.
+    /// The target's `archs`, else the flag's, else XLA's variable's, else a feature's.
     pub(crate) fn archs(&self, target: &Target) -> Result<ArchList> {
         let mut text = target.texts("archs").collect::<Vec<_>>().join(";");
         if text.is_empty() {
             text = cuda_flag(self.workspace, "archs")?.concat();
+        }
+        if text.is_empty() {
+            text = xla_archs(&self.tools.toolkits.settings);
         }
         for (feature, meaning) in [("arch_all", "all"), ("arch_all_major", "all-major"), ("arch_native", "native")] {
             if text.is_empty() && self.workspace.has_feature(target, feature, false)? {

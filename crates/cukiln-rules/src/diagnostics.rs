@@ -32,11 +32,22 @@ pub fn compile_problem(node: &Node, source: &Path, outcome: &Outcome) -> Option<
             true => needs_rdc("launches a kernel from device code".into(), "that needs"),
             false => node.problem(format!("compiling `{}` for `{label}` failed", source.display())),
         };
-        return Some(problem.output(demangle_all(&messages)));
+        return Some(with_known_cause(problem.output(demangle_all(&messages))));
     }
     let variable = between("extern declaration of the entity ", " is treated as a static definition")?;
     let what = format!("uses the `extern` device variable `{variable}`, and would get a private copy of it");
     Some(needs_rdc(what, "sharing it across files needs"))
+}
+
+/// Adds a hint to a compile error whose cause lies in the machine and not in the code.
+pub fn with_known_cause(problem: Problem) -> Problem {
+    let says = |phrase| problem.output.as_ref().is_some_and(|output| output.contains(phrase));
+    if says("mathcalls.h") && says("exception specification") {
+        return problem.hint(
+            "this C library declares functions that the toolkit's headers declare differently: use a newer CUDA",
+        );
+    }
+    problem
 }
 
 fn list(codes: &[Code]) -> String {

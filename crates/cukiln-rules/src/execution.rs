@@ -26,6 +26,7 @@ pub struct Execution<'a> {
     pub(crate) reporter: &'a dyn Reporter,
     /// Compile again with no shortcut, and compare.
     verifies: bool,
+    pub(crate) making_links: std::sync::Mutex<()>,
     artifacts: Vec<OnceLock<Artifact>>,
     /// For each link, the device code in it and in the shared libraries that it loads.
     pub(crate) device_contents: Vec<OnceLock<Vec<DeviceContents>>>,
@@ -34,7 +35,7 @@ pub struct Execution<'a> {
 impl<'a> Execution<'a> {
     pub fn new(graph: &'a Graph, tools: &'a Tools, reporter: &'a dyn Reporter, verifies: bool) -> Self {
         let (artifacts, device_contents) = graph.tasks.iter().map(|_| Default::default()).unzip();
-        Self { graph, tools, reporter, verifies, artifacts, device_contents }
+        Self { graph, tools, reporter, verifies, making_links: Default::default(), artifacts, device_contents }
     }
 
     /// Builds the files, and returns the errors. Unless it is to keep going, the first error stops the rest.
@@ -74,6 +75,11 @@ impl<'a> Execution<'a> {
             Action::LinkTree(links) => return Ok(outputs::make_link_tree(&task.output, links)?),
             Action::Compile { language, source, args } => self.compile(task, *language, source, args),
             Action::Archive(objects) => self.named_artifacts(objects).and_then(|members| self.archive(task, members)),
+            Action::Write { content, executable } => {
+                let mut artifact = self.tools.engine.artifact(content.as_bytes())?;
+                artifact.executable = *executable;
+                Ok(artifact)
+            }
             Action::Seal(spec) => self.seal(task, spec),
             Action::Link(spec) => self.link(id, spec),
         };
@@ -95,11 +101,12 @@ impl<'a> Execution<'a> {
         let args = [args, &[as_argument]].concat();
         let compiled = match language {
             Language::Cuda => self.compile_cuda(task, &subject, args)?,
-            Language::C | Language::Cxx => {
-                let host = self.tools.host()?;
-                let compiler = if language == Language::C { &host.c } else { &host.cxx };
-                compiler.compile(self.tools.engine, &args, &subject, WorkingDirectory::Hidden)?
-            }
+            _ => self.tools.compiler_for(language)?.compile(
+                self.tools.engine,
+                &args,
+                &subject,
+                WorkingDirectory::Hidden,
+            )?,
         };
         if let Some(problem) = diagnostics::compile_problem(node, source, &compiled.outcome) {
             return Err(problem.into());

@@ -108,6 +108,10 @@ pub enum Action {
         args: Vec<String>,
     },
     Archive(Vec<File>),
+    Write {
+        content: String,
+        executable: bool,
+    },
     /// An archive that holds its own device link.
     Seal(LinkSpec),
     Link(LinkSpec),
@@ -120,6 +124,7 @@ pub enum Language {
     C,
     Cxx,
     Cuda,
+    CudaByClang,
 }
 
 #[derive(Debug, Default)]

@@ -6,7 +6,7 @@ use cukiln_nvcc::IncludeGraph;
 use indexmap::IndexSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{Graph, NodeId, Problem};
+use crate::{Graph, NodeId, OutputTree, Problem};
 
 pub fn check(graph: &Graph, target: NodeId, source: &Path, includes: &IncludeGraph) -> Result<(), Problem> {
     if includes.files.len() <= 1 {
@@ -16,7 +16,7 @@ pub fn check(graph: &Graph, target: NodeId, source: &Path, includes: &IncludeGra
     let mut check = Check { graph, below, visible: FxHashMap::default() };
     let mut allowed = FxHashSet::from_iter([source]);
     let mut doubtful = Vec::new();
-    for include in &includes.includes {
+    for include in includes.includes.iter().filter(|include| !OutputTree::is_external(&include.to)) {
         // The source is this target's, whoever else lists it too.
         let owners = if include.from == source { vec![target] } else { check.owners(&include.from) };
         if owners.iter().any(|&owner| check.may_include(owner, &include.to)) {
@@ -34,7 +34,7 @@ pub fn check(graph: &Graph, target: NodeId, source: &Path, includes: &IncludeGra
     if let Some((_, problem)) = doubtful.into_iter().find(|(header, _)| !allowed.contains(header.as_path())) {
         return Err(problem);
     }
-    match includes.files.iter().find(|file| check.owners(file).is_empty()) {
+    match includes.files.iter().find(|file| check.owners(file).is_empty() && !OutputTree::is_external(file)) {
         Some(file) => Err(check.problem(target, "", file)),
         None => Ok(()),
     }

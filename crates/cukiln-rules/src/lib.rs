@@ -4,6 +4,7 @@
 //! paths are relative to the workspace's root, which must be the working directory.
 
 mod analysis;
+mod clang;
 mod compile_commands;
 mod compile_flags;
 mod diagnostics;
@@ -16,16 +17,18 @@ mod link;
 mod link_spec;
 mod outputs;
 mod program;
+mod repositories;
 mod sources;
-mod toolkit_repositories;
+mod toolkit_rules;
 mod tools;
 
 pub use analysis::Analysis;
 pub use compile_commands::compile_commands;
+pub use diagnostics::with_known_cause;
 pub use execution::{Execution, Reporter};
 pub use graph::{File, Graph, Node, NodeId, Program};
 pub use outputs::{OutputTree, make_runfiles};
-pub use toolkit_repositories::ToolkitRepositories;
+pub use repositories::{ToolkitRepositories, export};
 pub use tools::Tools;
 
 use cukiln_problem::Problem;

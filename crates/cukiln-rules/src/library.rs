@@ -86,16 +86,23 @@ impl Analysis<'_> {
         sources.compiled.iter().for_each(|(file, _)| stems.entry(stem(file)).or_default().0 += 1);
         let mut objects = Vec::new();
         for (source, language) in &sources.compiled {
-            let (mut args, mut extension) = (strings(["-c"]), "o");
-            if *language == Language::Cuda {
+            let (mut args, mut extension, mut language) = (strings(["-c"]), "o", *language);
+            if language == Language::Cuda {
                 let archs = self.archs(target)?;
                 self.uses_default_arch |= archs.is_empty();
-                if target.is_set("rdc") || target.kind == RuleKind::CudaObjects || archs.has_lto() {
-                    (args, extension) = (strings(["-c", "-rdc=true"]), "rdc.o");
+                let is_relocatable = target.is_set("rdc") || target.kind == RuleKind::CudaObjects || archs.has_lto();
+                extension = if is_relocatable { "rdc.o" } else { "o" };
+                if self.compiles_cuda_with_clang()? {
+                    language = Language::CudaByClang;
+                    // clang would otherwise tell compiles apart by their absolute paths.
+                    args.push(format!("-cuid={}:{}", target.label, source.path.display()));
+                    args.extend(self.clang_args(target, &context, &archs, is_relocatable)?);
+                } else {
+                    args.extend(is_relocatable.then(|| "-rdc=true".to_owned()));
+                    args.extend([archs.gencode_flags(), self.cuda_args(target, &context)?].concat());
                 }
-                args.extend([archs.gencode_flags(), self.cuda_args(target, &context)?].concat());
             } else {
-                args.extend(self.host_args(target, &context, *language)?);
+                args.extend(self.host_args(target, &context, language)?);
             }
             let (count, named) = stems.get_mut(&stem(source)).expect("every stem was counted");
             let mut name = Path::new("_objs").join(&target.label.name);
@@ -103,7 +110,7 @@ impl Analysis<'_> {
                 (*count > 1).then(|| named.to_string()).into_iter().chain([format!("{}.{extension}", stem(source))]),
             );
             *named += 1;
-            objects.push(self.add_compile(id, &name, (source, *language), args, &context)?);
+            objects.push(self.add_compile(id, &name, (source, language), args, &context)?);
         }
         Ok(objects)
     }

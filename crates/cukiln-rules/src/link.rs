@@ -10,11 +10,11 @@ use cukiln_nvcc::{RESULT, WorkingDirectory, environment_key, strings};
 use cukiln_toolkit::{Library, Linkage};
 use serde::{Deserialize, Serialize};
 
-use crate::Execution;
 use crate::diagnostics::link_problem;
 use crate::execution::{result_of, with_distinct_names};
 use crate::graph::{File, LinkInput, LinkSpec, NodeId, Task, TaskId};
 use crate::outputs::relative_to;
+use crate::{Execution, OutputTree};
 
 const SUMMARY: &str = "summary";
 
@@ -201,14 +201,22 @@ impl Execution<'_> {
         let device_runtime = toolkit.find_library(Library::named("cudadevrt"));
         let device_runtime =
             &device_runtime.with_context(|| format!("the toolkit has no `{}`", link::DEVICE_RUNTIME))?;
+        let nvvm = &self.nvvm_directory()?;
         let owners: Vec<_> = inputs.iter().map(|input| input.owner).collect();
         let flags = |linked: &[usize], uses_lto: bool| {
             let shaping = linked.iter().flat_map(|&input| &self.graph.nodes[owners[input]].linking.code_flags);
             [merge_code_flags(shaping, uses_lto), spec.device_flags.clone()].concat()
         };
         let subject = self.graph.nodes[task.owner].label.to_string();
-        let request =
-            Request { subject: &subject, inputs: &files, device_runtime, roots, archs: &spec.archs, flags: &flags };
+        let request = Request {
+            subject: &subject,
+            inputs: &files,
+            device_runtime,
+            nvvm,
+            roots,
+            archs: &spec.archs,
+            flags: &flags,
+        };
         link::device_link(&nvcc, &request, observer).map_err(|error| match error.downcast::<Failure>() {
             Ok(failure) => {
                 let definer =
@@ -218,6 +226,11 @@ impl Execution<'_> {
             }
             Err(error) => error,
         })
+    }
+
+    fn nvvm_directory(&self) -> Result<PathBuf> {
+        let _one_at_a_time = self.making_links.lock().unwrap();
+        self.tools.nvvm(&OutputTree::spare_nvvm())
     }
 
     fn summarise(&self, linked: Option<&Linked>, inputs: &[LinkInput]) -> Summary {

@@ -43,6 +43,11 @@ impl Analysis<'_> {
         spec.shared_libraries.extend(dynamic.iter().flat_map(|&library| nodes[library].files.clone()));
         spec.host_flags.extend(self.workspace.configuration.linkopts.iter().cloned());
         spec.is_shared = is_shared;
+        if uses_cuda && spec.host_flags.iter().any(|flag| flag == "-lcuda") {
+            spec.host_flags.retain(|flag| flag != "-lcuda");
+            let driver = self.tools.resolve(&[], &["cuda"], false, &self.outputs.stubs())?.libraries;
+            spec.toolkit_libraries.extend(driver.into_iter().map(|(_, linkage, path)| (linkage, path)));
+        }
         // Plain C++ needs no toolkit. A prebuilt archive with device code comes with a dependency on the runtime.
         if uses_cuda || !spec.toolkit_libraries.is_empty() {
             spec.archs = self.archs(target)?;

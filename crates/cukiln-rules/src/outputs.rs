@@ -57,6 +57,20 @@ impl OutputTree {
         Path::new(TREE).join(self.mode.name()).join("bin")
     }
 
+    /// Libraries that programs link in place of the driver's, and never load.
+    pub(crate) fn stubs(&self) -> PathBuf {
+        Path::new(TREE).join("stubs")
+    }
+
+    pub(crate) fn spare_nvvm() -> PathBuf {
+        Path::new(TREE).join("nvvm")
+    }
+
+    /// Whether a file was reached through one of the toolkit's repositories.
+    pub(crate) fn is_external(path: &Path) -> bool {
+        path.starts_with(TREE) && path.iter().nth(3).is_some_and(|part| part == "external")
+    }
+
     pub fn test_logs(&self) -> PathBuf {
         self.bin().with_file_name("testlogs")
     }
@@ -82,8 +96,11 @@ fn set_link(link: &Path, target: &Path) -> io::Result<()> {
     fs_err::os::unix::fs::symlink(target, link)
 }
 
-/// The way from the directory of `file` to `path`, both being relative to the workspace.
+/// The way from the directory of `file` to `path`, both being relative to the workspace unless `path` is absolute.
 pub(crate) fn relative_to(file: &Path, path: &Path) -> PathBuf {
+    if path.is_absolute() {
+        return path.to_owned();
+    }
     let directory = file.parent().unwrap_or(file);
     let shared = directory.components().zip(path.components()).take_while(|(one, other)| one == other).count();
     let up = directory.components().skip(shared).map(|_| std::path::Component::ParentDir);

@@ -78,7 +78,7 @@ impl Analysis<'_> {
         self.virtual_includes(id, target, &headers)?;
         let mut system_includes = Vec::new();
         for include in self.expanded(target, "includes")? {
-            let directory = normalise(&Path::new(&target.label.package.path).join(&include));
+            let directory = normalise(&target.label.package.directory().join(&include));
             if directory.is_absolute() || directory.starts_with("..") {
                 return Err(Problem::new(format!("`{include}` in `includes` is outside the workspace")).into());
             }

@@ -1,23 +1,24 @@
 //! The toolkit and the host compiler. Each is looked for only when a target needs it.
 
-use std::path::Path;
-use std::sync::OnceLock;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use cukiln_engine::Engine;
 use cukiln_nvcc::{HostCompiler, Nvcc, WorkingDirectory, strings};
-use cukiln_toolkit::{ArchList, Installer, Toolkit, choose_host_compilers, find_or_install};
-use cukiln_workspace::{Label, PackageId, Workspace};
+use cukiln_toolkit::{ArchList, Library, Toolkit, Toolkits, choose_host_compilers};
+use cukiln_workspace::{Configuration, Label, PackageId, Workspace};
 
 use crate::Problem;
+use crate::graph::Language;
+use crate::outputs::make_link_tree;
 
 pub struct Tools<'e> {
     pub(crate) engine: &'e Engine,
-    pub(crate) installer: Installer,
-    release: Option<String>,
+    pub(crate) toolkits: Arc<Toolkits>,
     requested_compiler: Option<String>,
     allows_any_compiler: bool,
-    toolkit: OnceLock<Toolkit>,
+    clang: OnceLock<HostCompiler>,
     plain_host: OnceLock<Host>,
     cuda_host: OnceLock<Host>,
     supported_archs: OnceLock<Vec<u32>>,
@@ -34,29 +35,69 @@ pub(crate) fn cuda_flag(workspace: &Workspace, name: &str) -> Result<Vec<String>
 }
 
 impl<'e> Tools<'e> {
-    pub fn new(engine: &'e Engine, installer: Installer, workspace: &Workspace) -> Result<Self> {
-        let configuration = &workspace.configuration;
-        let (toolkit, plain_host, cuda_host, supported_archs) = Default::default();
-        Ok(Self {
+    pub fn new(engine: &'e Engine, toolkits: Arc<Toolkits>, configuration: &Configuration) -> Self {
+        let (clang, plain_host, cuda_host, supported_archs) = Default::default();
+        let requested_compiler = configuration.variable("CC");
+        let allows_any_compiler = configuration.features.iter().any(|it| it == "nvcc_allow_unsupported_compiler");
+        Self {
             engine,
-            installer,
-            release: cuda_flag(workspace, "version")?.pop().filter(|release| !release.is_empty()),
-            requested_compiler: configuration.variable("CC"),
-            allows_any_compiler: configuration.features.iter().any(|it| it == "nvcc_allow_unsupported_compiler"),
-            toolkit,
+            toolkits,
+            requested_compiler,
+            allows_any_compiler,
+            clang,
             plain_host,
             cuda_host,
             supported_archs,
-        })
+        }
     }
 
     pub fn toolkit(&self) -> Result<&Toolkit> {
-        cukiln_nvcc::get_or_try(&self.toolkit, || find_or_install(self.release.as_deref(), &self.installer))
+        self.toolkits.toolkit()
+    }
+
+    /// clang as the CUDA compiler, with the toolkit's parts that it runs.
+    pub(crate) fn clang(&self) -> Result<&HostCompiler> {
+        cukiln_nvcc::get_or_try(&self.clang, || {
+            let named = ["CUDA_CLANG_PATH", "CLANG_CUDA_COMPILER_PATH"]
+                .iter()
+                .find_map(|it| self.toolkits.settings.variable(it));
+            let name =
+                named.or(self.requested_compiler.clone().filter(|it| it.contains("clang"))).unwrap_or("clang".into());
+            let program = which::which(&name).map_err(|_| {
+                Problem::new(format!("`{name}` is not installed")).hint("name a clang with `CUDA_CLANG_PATH`")
+            })?;
+            let mut clang = HostCompiler::probe(self.engine, &program, &[])?;
+            for part in ["bin/ptxas", "bin/fatbinary", "nvvm/libdevice/libdevice.10.bc"] {
+                clang.compile_tools.push(self.toolkit_file(part)?);
+            }
+            Ok(clang)
+        })
+    }
+
+    /// The directory in which nvlink finds `lib64/libnvvm.so`. Wheels put it elsewhere, so one is made at `spare`.
+    pub(crate) fn nvvm(&self, spare: &Path) -> Result<PathBuf> {
+        let toolkit = self.toolkit()?;
+        let own = toolkit.root.join("nvvm");
+        match toolkit.find_library(Library::named("nvvm")).filter(|_| !own.join("lib64/libnvvm.so").exists()) {
+            Some(library) => {
+                Ok(make_link_tree(spare, &[("lib64/libnvvm.so".into(), library)]).map(|()| spare.to_owned())?)
+            }
+            None => Ok(own),
+        }
     }
 
     /// The compilers for C and C++ sources, and for links.
     pub(crate) fn host(&self) -> Result<&Host> {
         cukiln_nvcc::get_or_try(&self.plain_host, || self.choose_host(None))
+    }
+
+    /// For any language but CUDA by nvcc.
+    pub(crate) fn compiler_for(&self, language: Language) -> Result<&HostCompiler> {
+        match language {
+            Language::C => Ok(&self.host()?.c),
+            Language::CudaByClang => self.clang(),
+            Language::Cxx | Language::Cuda => Ok(&self.host()?.cxx),
+        }
     }
 
     fn choose_host(&self, toolkit: Option<&Toolkit>) -> Result<Host> {
@@ -66,7 +107,7 @@ impl<'e> Tools<'e> {
         Ok(Host { c: probe(&chosen.c)?, cxx: probe(&chosen.cxx)? })
     }
 
-    pub(crate) fn nvcc(&self) -> Result<Nvcc<'e>> {
+    pub fn nvcc(&self) -> Result<Nvcc<'e>> {
         let toolkit = self.toolkit()?;
         let limits = Some(toolkit).filter(|_| !self.allows_any_compiler);
         let host = cukiln_nvcc::get_or_try(&self.cuda_host, || self.choose_host(limits))?;

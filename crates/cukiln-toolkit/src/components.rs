@@ -1,53 +1,91 @@
-//! The one table of a toolkit's components and libraries, and the names that `@cuda` gives them.
+//! The one table of a toolkit's components, and of how their libraries are linked.
 
 /// A part of a toolkit that is downloaded on its own.
 #[derive(Debug, PartialEq)]
 pub struct Component {
     pub name: &'static str,
-    pub wheel: &'static str,
-    /// Whether nvcc needs it to compile anything.
-    pub essential: bool,
-    /// A header by which it is recognised, if it has headers.
-    pub header: Option<&'static str>,
+    pub(crate) wheel: &'static str,
+    /// Its keys in NVIDIA's redistributable manifests, which have changed over time.
+    pub(crate) manifest_keys: &'static [&'static str],
+    pub(crate) kind: Kind,
     /// What its headers include, or its libraries load.
-    pub needs: &'static [&'static str],
+    pub(crate) needs: &'static [&'static str],
 }
 
-const fn essential(name: &'static str, wheel: &'static str) -> Component {
-    Component { name, wheel, essential: true, header: None, needs: &[] }
+#[derive(Debug, PartialEq)]
+pub(crate) enum Kind {
+    /// Always installed. Before CUDA 13, some of these came inside others.
+    Essential,
+    /// Installed when a target needs it, and recognised by a header.
+    Optional { header: &'static str },
+    /// Has versions of its own, and so a directory of its own.
+    AddOn { header: &'static str, default_version: &'static str },
 }
 
-const fn optional(name: &'static str, wheel: &'static str, header: &'static str, needs: &'static [&str]) -> Component {
-    Component { name, wheel, essential: false, header: Some(header), needs }
+type Names = &'static [&'static str];
+
+const fn essential(name: &'static str, wheel: &'static str, manifest_keys: Names) -> Component {
+    Component { name, wheel, manifest_keys, kind: Kind::Essential, needs: &[] }
+}
+
+const fn optional(
+    name: &'static str,
+    wheel: &'static str,
+    manifest_keys: Names,
+    header: &'static str,
+    needs: Names,
+) -> Component {
+    Component { name, wheel, manifest_keys, kind: Kind::Optional { header }, needs }
+}
+
+const fn add_on(
+    name: &'static str,
+    wheel: &'static str,
+    header: &'static str,
+    default_version: &'static str,
+    needs: Names,
+) -> Component {
+    Component { name, wheel, manifest_keys: &[], kind: Kind::AddOn { header, default_version }, needs }
 }
 
 pub const COMPONENTS: &[Component] = &[
-    essential("nvcc", "nvidia-cuda-nvcc"),
-    essential("nvvm", "nvidia-nvvm"),
-    essential("crt", "nvidia-cuda-crt"),
-    essential("cudart", "nvidia-cuda-runtime"),
-    essential("cccl", "nvidia-cuda-cccl"),
-    essential("culibos", "nvidia-cuda-culibos"),
-    essential("profiler", "nvidia-cuda-profiler-api"),
-    optional("cublas", "nvidia-cublas", "cublas_v2.h", &[]),
-    optional("cufft", "nvidia-cufft", "cufft.h", &["nvjitlink"]),
-    optional("cufile", "nvidia-cufile", "cufile.h", &[]),
-    optional("cupti", "nvidia-cuda-cupti", "cupti.h", &[]),
-    optional("curand", "nvidia-curand", "curand.h", &[]),
-    optional("cusolver", "nvidia-cusolver", "cusolverDn.h", &["cublas", "cusparse", "nvjitlink"]),
-    optional("cusparse", "nvidia-cusparse", "cusparse.h", &["nvjitlink"]),
-    optional("npp", "nvidia-npp", "npp.h", &[]),
-    optional("nvjitlink", "nvidia-nvjitlink", "nvJitLink.h", &[]),
-    optional("nvjpeg", "nvidia-nvjpeg", "nvjpeg.h", &[]),
-    optional("nvml", "nvidia-nvml-dev", "nvml.h", &[]),
-    optional("nvptxcompiler", "nvidia-nvptxcompiler", "nvPTXCompiler.h", &[]),
-    optional("nvrtc", "nvidia-cuda-nvrtc", "nvrtc.h", &[]),
-    optional("nvtx", "nvidia-nvtx", "nvtx3/nvToolsExt.h", &[]),
+    essential("nvcc", "nvidia-cuda-nvcc", &["cuda_nvcc"]),
+    essential("nvvm", "nvidia-nvvm", &["libnvvm"]),
+    essential("crt", "nvidia-cuda-crt", &["cuda_crt"]),
+    essential("cudart", "nvidia-cuda-runtime", &["cuda_cudart"]),
+    essential("cccl", "nvidia-cuda-cccl", &["cuda_cccl", "cccl"]),
+    essential("culibos", "nvidia-cuda-culibos", &["cuda_culibos"]),
+    essential("profiler", "nvidia-cuda-profiler-api", &["cuda_profiler_api"]),
+    optional("cublas", "nvidia-cublas", &["libcublas"], "cublas_v2.h", &[]),
+    optional("cufft", "nvidia-cufft", &["libcufft"], "cufft.h", &["nvjitlink"]),
+    optional("cufile", "nvidia-cufile", &["libcufile"], "cufile.h", &[]),
+    optional("cupti", "nvidia-cuda-cupti", &["cuda_cupti"], "cupti.h", &[]),
+    optional("curand", "nvidia-curand", &["libcurand"], "curand.h", &[]),
+    optional("cusolver", "nvidia-cusolver", &["libcusolver"], "cusolverDn.h", &["cublas", "cusparse", "nvjitlink"]),
+    optional("cusparse", "nvidia-cusparse", &["libcusparse"], "cusparse.h", &["nvjitlink"]),
+    optional("npp", "nvidia-npp", &["libnpp"], "npp.h", &[]),
+    optional("nvjitlink", "nvidia-nvjitlink", &["libnvjitlink"], "nvJitLink.h", &[]),
+    optional("nvjpeg", "nvidia-nvjpeg", &["libnvjpeg"], "nvjpeg.h", &[]),
+    optional("nvml", "nvidia-nvml-dev", &["cuda_nvml_dev"], "nvml.h", &[]),
+    optional("nvptxcompiler", "nvidia-nvptxcompiler", &["libnvptxcompiler", "cuda_nvcc"], "nvPTXCompiler.h", &[]),
+    optional("nvrtc", "nvidia-cuda-nvrtc", &["cuda_nvrtc"], "nvrtc.h", &[]),
+    optional("nvtx", "nvidia-nvtx", &["cuda_nvtx"], "nvtx3/nvToolsExt.h", &[]),
+    add_on("cudnn", "nvidia-cudnn", "cudnn.h", "9.14.0.64", &["cublas", "nvrtc"]),
+    add_on("nccl", "nvidia-nccl", "nccl.h", "2.28.9", &[]),
+    add_on("nvshmem", "nvidia-nvshmem", "nvshmem.h", "3.4.5", &[]),
 ];
 
 impl Component {
     pub fn named(name: &str) -> Option<&'static Self> {
         COMPONENTS.iter().find(|component| component.name == name)
+    }
+
+    /// The header that shows that it is there.
+    pub fn marker(&self) -> &'static str {
+        match self.kind {
+            Kind::Essential => "cuda_runtime_api.h",
+            Kind::Optional { header } | Kind::AddOn { header, .. } => header,
+        }
     }
 }
 
@@ -66,76 +104,14 @@ pub struct Library<'s> {
     pub linkage: Linkage,
 }
 
-/// What depending on a toolkit target brings.
-#[derive(Clone, Debug, PartialEq)]
-pub struct ToolkitTarget {
-    pub name: &'static str,
-    pub component: &'static str,
-    pub libraries: Vec<&'static str>,
-}
-
-/// Target, component, then its libraries in link order.
-const CUDA_TARGETS: &str = "
-    cuda_headers cudart
-    no_cuda_runtime cudart
-    cuda_runtime cudart cudart
-    cuda_runtime_static cudart cudart_static
-    cuda cudart cuda
-    cudadevrt_a cudart cudadevrt
-    cudadevrt_lib cudart cudadevrt
-    culibos_a culibos culibos
-    crt crt
-    libcudacxx cccl
-    cub cccl
-    thrust cccl
-    cublas cublas cublas cublasLt
-    cufft cufft cufft cufftw
-    cufft_static cufft cufft_static culibos
-    cufile cufile cufile
-    cupti cupti cupti
-    nvperf_host cupti nvperf_host
-    nvperf_target cupti nvperf_target
-    curand curand curand
-    cusolver cusolver cusolver
-    cusparse cusparse cusparse
-    npp npp nppial nppicc nppidei nppif nppig nppim nppist nppisu nppitc npps nppc
-    nppi npp nppial nppicc nppidei nppif nppig nppim nppist nppisu nppitc nppc
-    nppc npp nppc
-    nppial npp nppial nppc
-    nppicc npp nppicc nppc
-    nppidei npp nppidei nppc
-    nppif npp nppif nppc
-    nppig npp nppig nppc
-    nppim npp nppim nppc
-    nppist npp nppist nppc
-    nppisu npp nppisu nppc
-    nppitc npp nppitc nppc
-    npps npp npps nppc
-    nvjitlink nvjitlink nvJitLink
-    nvjitlink_static nvjitlink nvJitLink
-    nvjpeg nvjpeg nvjpeg
-    nvjpeg_static nvjpeg nvjpeg_static culibos
-    nvml nvml nvidia-ml
-    nvptxcompiler nvptxcompiler nvptxcompiler_static
-    nvrtc nvrtc nvrtc
-    nvtx nvtx
-    nvtx3 nvtx";
-
 impl<'s> Library<'s> {
     pub fn named(stem: &'s str) -> Self {
         let linkage = match stem {
             "cuda" | "nvidia-ml" => Linkage::Stub,
-            "cudadevrt" | "culibos" => Linkage::Static,
+            "cudadevrt" | "culibos" | "nvshmem_device" => Linkage::Static,
             _ if stem.contains("_static") => Linkage::Static,
             _ => Linkage::Shared,
         };
         Self { stem, linkage }
     }
-}
-
-/// The library targets of `@cuda`.
-pub fn cuda_targets() -> impl Iterator<Item = ToolkitTarget> {
-    CUDA_TARGETS.lines().map(str::split_whitespace).filter_map(|mut row| {
-        Some(ToolkitTarget { name: row.next()?, component: row.next()?, libraries: row.collect() })
-    })
 }

@@ -1,41 +1,47 @@
-//! Decides which toolkit to use.
+//! Finds what is already on this machine.
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use crate::{DEFAULT_RELEASE, Installer, Problem, Toolkit};
+use crate::{Component, Problem, Settings, Toolkit};
 
 const STANDARD_ROOT: &str = "/usr/local/cuda";
 
 /// The toolkit that this machine already has, if any. A setting that names no toolkit is an error.
-pub fn find_installed() -> Result<Option<Toolkit>> {
-    for variable in ["CUDA_PATH", "CUDA_HOME"] {
-        if let Some(root) = setting(variable) {
-            return at_root(&root).map(Some).map_err(|error| match error.is::<Problem>() {
-                true => error,
-                false => Problem::new(format!("`{variable}` does not name a CUDA toolkit: {error:#}"))
-                    .hint(format!("set `{variable}` to the directory above nvcc's `bin`, or unset it"))
-                    .into(),
-            });
-        }
+pub fn find_installed(settings: &Settings) -> Result<Option<Toolkit>> {
+    let variables = ["LOCAL_CUDA_PATH", "CUDA_PATH", "CUDA_HOME"].map(|name| (name, settings.path(name)));
+    let named = [("toolkit_path", settings.root.clone())]
+        .into_iter()
+        .chain(variables)
+        .find_map(|(name, root)| Some((name, root?)));
+    if let Some((name, root)) = named {
+        return at_root(&root).map(Some).map_err(|error| match error.is::<Problem>() {
+            true => error,
+            false => Problem::new(format!("`{name}` does not name a CUDA toolkit: {error:#}"))
+                .hint(format!("set `{name}` to the directory above nvcc's `bin`, or unset it"))
+                .into(),
+        });
     }
     let on_path = which::which_all("nvcc").into_iter().flatten().find(|nvcc| !is_cukiln(nvcc));
-    let standard = Some(Path::new(STANDARD_ROOT).join("bin/nvcc")).filter(|nvcc| nvcc.is_file());
-    on_path.or(standard).map(|nvcc| Toolkit::of_nvcc(&nvcc)).transpose()
+    let in_environment =
+        || ["VIRTUAL_ENV", "CONDA_PREFIX"].iter().find_map(|name| nvcc_from_wheels(&settings.path(name)?));
+    let standard = || Some(Path::new(STANDARD_ROOT).join("bin/nvcc")).filter(|nvcc| nvcc.is_file());
+    on_path.or_else(in_environment).or_else(standard).map(|nvcc| Toolkit::of_nvcc(&nvcc)).transpose()
 }
 
 fn at_root(root: &Path) -> Result<Toolkit> {
-    // Under Debian's /usr, and in some conda environments, bin/nvcc only leads to the toolkit.
-    Toolkit::at(root).or_else(|error| Toolkit::of_nvcc(&root.join("bin/nvcc")).map_err(|_| error))
+    // Under Debian's /usr, bin/nvcc only leads to the toolkit. A Python environment has it further down.
+    Toolkit::at(root)
+        .or_else(|error| Toolkit::of_nvcc(&nvcc_from_wheels(root).unwrap_or(root.join("bin/nvcc"))).map_err(|_| error))
 }
 
-/// The given release, else the machine's own toolkit, else the default release. A release is installed on first use.
-pub fn find_or_install(release: Option<&str>, installer: &Installer) -> Result<Toolkit> {
-    match release {
-        Some(release) => installer.install(release, &[]),
-        None => find_installed()?.map_or_else(|| installer.install(DEFAULT_RELEASE, &[]), Ok),
-    }
+/// The newest `lib/python*/site-packages/nvidia/cu*/bin/nvcc` in a Python environment.
+fn nvcc_from_wheels(environment: &Path) -> Option<PathBuf> {
+    let inside =
+        |directory: PathBuf| std::fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path());
+    let trees = inside(environment.join("lib")).flat_map(|python| inside(python.join("site-packages/nvidia")));
+    trees.map(|tree| tree.join("bin/nvcc")).filter(|nvcc| nvcc.is_file()).max()
 }
 
 /// A link named nvcc that leads back to this program.
@@ -44,13 +50,31 @@ pub fn is_cukiln(nvcc: &Path) -> bool {
         .is_ok_and(|real| real.ends_with("cukiln") || std::env::current_exe().is_ok_and(|own| own == real))
 }
 
-fn setting(variable: &str) -> Option<PathBuf> {
-    std::env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
+/// cuDNN, NCCL or NVSHMEM where a variable says it is. A wrong variable is an error.
+pub fn named_add_on(settings: &Settings, toolkit: &Toolkit, component: &Component) -> Result<Option<Toolkit>> {
+    let product = component.name.to_ascii_uppercase();
+    let names = [format!("LOCAL_{product}_PATH"), format!("{product}_PATH")];
+    let Some((name, root)) = names.iter().find_map(|name| Some((name, settings.path(name)?))) else { return Ok(None) };
+    let mut found = toolkit.with_prefix(&root);
+    found
+        .library_dirs
+        .splice(0..0, settings.variable(&format!("{product}_LIB_DIR")).map(|directory| root.join(directory)));
+    match found.has(component) {
+        true => Ok(Some(found)),
+        false => Err(Problem::new(format!(
+            "`{name}` does not name {product}: `{}` has no `include/{}`",
+            root.display(),
+            component.marker()
+        ))
+        .into()),
+    }
 }
 
-/// The directory that `variable` names, else `name` under an XDG base directory, whose default is `in_home`.
-pub fn data_directory(variable: &str, xdg_variable: &str, in_home: &str, name: &str) -> Result<PathBuf> {
-    let base = || setting(xdg_variable).or_else(|| Some(std::env::home_dir()?.join(in_home)));
-    let directory = setting(variable).or_else(|| Some(base()?.join(name)));
-    Ok(std::path::absolute(directory.with_context(|| format!("there is no home directory: set `{variable}`"))?)?)
+/// An add-on inside the toolkit, beside it among Python's packages, or among the system's own files.
+pub fn nearby_add_on(toolkit: &Toolkit, component: &Component) -> Option<Toolkit> {
+    let prefixes = [toolkit.root.clone(), toolkit.root.with_file_name(component.name), "/usr".into()];
+    [toolkit.clone()]
+        .into_iter()
+        .chain(prefixes.map(|prefix| toolkit.with_prefix(&prefix)))
+        .find(|it| it.has(component))
 }

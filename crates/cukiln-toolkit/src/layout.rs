@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 
-use crate::{Library, Linkage, Problem};
+use crate::{Component, Library, Linkage, Problem};
 
 const OLDEST: Version = Version(12, 0);
 
@@ -86,6 +86,18 @@ impl Toolkit {
         text.split(|it: char| !it.is_ascii_digit()).filter_map(|number| number.parse().ok()).collect()
     }
 
+    /// This toolkit, looking for headers and libraries only under `prefix`.
+    pub fn with_prefix(&self, prefix: &Path) -> Self {
+        let multiarch = format!("{}-linux-gnu", std::env::consts::ARCH);
+        let existing = |names: &[&str]| names.iter().map(|name| prefix.join(name)).filter(|it| it.is_dir()).collect();
+        let include_dirs = existing(&["include", &format!("include/{multiarch}")]);
+        Self { include_dirs, library_dirs: existing(&["lib64", &format!("lib/{multiarch}"), "lib"]), ..self.clone() }
+    }
+
+    pub fn has(&self, component: &Component) -> bool {
+        self.find_header(component.marker()).is_some()
+    }
+
     pub fn find_header(&self, name: &str) -> Option<PathBuf> {
         self.include_dirs.iter().map(|directory| directory.join(name)).find(|path| path.is_file())
     }
@@ -95,7 +107,7 @@ impl Toolkit {
         let stem = library.stem;
         self.library_dirs.iter().find_map(|directory| match library.linkage {
             Linkage::Static => Some(directory.join(format!("lib{stem}.a"))).filter(|path| path.is_file()),
-            Linkage::Stub => find_shared(&directory.join("stubs"), stem),
+            Linkage::Stub => [directory.join("stubs"), directory.clone()].iter().find_map(|it| find_shared(it, stem)),
             Linkage::Shared => find_shared(directory, stem),
         })
     }

@@ -7,12 +7,15 @@ mod host;
 mod install;
 mod layout;
 mod release;
+mod settings;
+mod sources;
+mod toolkits;
 
 pub use arch::{Arch, ArchList, Code, CodeKind, Suffix};
-pub use components::{COMPONENTS, Component, Library, Linkage, ToolkitTarget, cuda_targets};
-pub use discover::{data_directory, find_installed, find_or_install, is_cukiln};
-pub use host::{HostCompilers, choose_host_compilers};
-pub use install::{DEFAULT_RELEASE, Installer};
-pub use layout::{Toolkit, Version, is_script};
-
+pub use components::{COMPONENTS, Component, Library, Linkage};
 use cukiln_problem::Problem;
+pub use discover::{find_installed, is_cukiln};
+pub use host::{HostCompilers, choose_host_compilers};
+pub use layout::{Toolkit, Version, is_script};
+pub use settings::Settings;
+pub use toolkits::{Installed, Toolkits};

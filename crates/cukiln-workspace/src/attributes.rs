@@ -125,11 +125,9 @@ rule_kinds! {
     BoolFlag "bool_flag" BUILD_SETTING,
     StringFlag "string_flag" BUILD_SETTING,
     RepeatableFlag "repeatable_string_flag" BUILD_SETTING,
-    ToolkitLibrary "toolkit_library" &[&[
-        (Type::Text, "component include_prefix"),
-        (Type::Texts, "libraries"),
-        (Type::Labels, "deps"),
-    ]],
+    ToolkitLibrary "toolkit_library" &[&[(Type::Texts, "components libraries include_prefixes linkopts"), (Type::Labels, "deps")]],
+    ToolkitFiles "toolkit_files" &[&[(Type::Texts, "paths")]],
+    WriteFile "write_file" &[&[(Type::Text, "out content"), (Type::Bool, "is_executable")]],
 }
 
 impl RuleKind {
@@ -147,7 +145,9 @@ impl RuleKind {
 
     /// Whether BUILD files have it without a `load`.
     pub(crate) fn is_native(self) -> bool {
-        !self.name().starts_with("cuda_") && !self.name().ends_with("_flag") && self != Self::ToolkitLibrary
+        !self.is_cuda()
+            && !self.name().ends_with("_flag")
+            && ![Self::ToolkitLibrary, Self::ToolkitFiles, Self::WriteFile].contains(&self)
     }
 
     pub fn is_test(self) -> bool {

@@ -27,6 +27,14 @@ impl PackageId {
         Label { package: self.clone(), name: name.to_owned() }
     }
 
+    /// Its path from the main repository's root, as Bazel's execution root has it.
+    pub fn directory(&self) -> PathBuf {
+        match self.repository.as_str() {
+            "" => PathBuf::from(&self.path),
+            repository => ["external", repository, &self.path].iter().collect(),
+        }
+    }
+
     pub fn contains(&self, other: &Self) -> bool {
         self.repository == other.repository && Path::new(&other.path).starts_with(&self.path)
     }

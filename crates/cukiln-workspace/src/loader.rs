@@ -119,16 +119,21 @@ impl Loader {
         let mut eval = Evaluator::new(module);
         eval.set_loader(&loader);
         eval.extra = Some(context);
-        eval.set_max_callstack_size(MAX_CALL_DEPTH)?;
-        eval.set_max_tick_count(MAX_STEPS)?;
-        eval.set_max_heap_size(MAX_HEAP_BYTES)?;
+        set_limits(&mut eval)?;
         eval.eval_module(ast, if is_bzl { &self.bzl_globals } else { &self.build_globals }).map_err(explain)?;
         Ok(())
     }
 }
 
+pub fn set_limits(eval: &mut Evaluator) -> Result<()> {
+    eval.set_max_callstack_size(MAX_CALL_DEPTH)?;
+    eval.set_max_tick_count(MAX_STEPS)?;
+    eval.set_max_heap_size(MAX_HEAP_BYTES)
+}
+
 /// Puts a Starlark error at the user's own line, and says how it was reached.
-fn explain(error: starlark::Error) -> anyhow::Error {
+
+pub fn explain(error: starlark::Error) -> anyhow::Error {
     let frames = error.call_stack().frames.iter().filter_map(|frame| frame.location.as_ref());
     let mut lines: Vec<_> =
         frames.chain(error.span()).map(file_and_line).filter(|line| !line.starts_with('@')).collect();

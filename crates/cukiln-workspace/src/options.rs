@@ -44,7 +44,7 @@ pub struct Configuration {
     pub features: Vec<String>,
     pub defines: BTreeMap<String, String>,
     /// From `--repo_env` and `--action_env`.
-    environment: BTreeMap<String, String>,
+    pub environment: BTreeMap<String, String>,
     pub(crate) flags: Vec<(Label, String)>,
 }
 
@@ -52,6 +52,21 @@ impl Configuration {
     /// A variable that the options set, else the process's own.
     pub fn variable(&self, name: &str) -> Option<String> {
         self.environment.get(name).cloned().or_else(|| std::env::var(name).ok()).filter(|value| !value.is_empty())
+    }
+
+    /// The last value that the options give a flag such as `@rules_cuda//cuda:version`, before any BUILD file is read.
+    pub fn given(&self, flag: &str) -> Option<&str> {
+        self.flags.iter().rfind(|(label, _)| label.to_string() == flag).map(|(_, value)| value.as_str())
+    }
+
+    pub fn is_cuda_enabled(&self) -> bool {
+        let switches =
+            ["@rules_cuda//cuda:enable", "@local_config_cuda//:enable_cuda", "@rules_ml_toolchain//common:enable_cuda"];
+        switches.iter().all(|flag| self.given(flag).and_then(parse_bool) != Some(false))
+    }
+
+    pub fn asks_xla_for_clang(&self) -> bool {
+        self.given("@local_config_cuda//:cuda_compiler") == Some("clang") || self.has("define", "using_cuda_clang=true")
     }
 
     /// Whether an entry in the `values` of a `config_setting` holds.

@@ -8,7 +8,7 @@ use anyhow::Result;
 use cukiln_engine::Jobs;
 use cukiln_problem::Problem;
 use cukiln_rules::{Analysis, Execution, NodeId, OutputTree, ToolkitRepositories, Tools};
-use cukiln_toolkit::Installer;
+use cukiln_toolkit::Settings;
 use cukiln_workspace::{Match, Mode, Options, Workspace};
 
 use crate::log::Log;
@@ -46,7 +46,7 @@ pub fn run(goal: Goal, args: &[String], jobserver: Option<jobserver::Client>) ->
     // Relative settings mean the directory that the user is in, so they are read before leaving it.
     let terminal = Arc::new(Terminal::new(Log::from_env()?));
     let reporting = terminal.clone();
-    let installer = Installer::new(move |line| reporting.line(line))?;
+    let settings = Settings::from_env()?;
     let cache = session::cache_directory()?;
     let (root, typed_in, options) = match read_command_line(goal, args) {
         Ok(read) => read,
@@ -60,9 +60,11 @@ pub fn run(goal: Goal, args: &[String], jobserver: Option<jobserver::Client>) ->
     let build = Build { goal, root, typed_in, options, jobs, terminal: terminal.clone() };
     let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
         let engine = session::start_engine(&cache, slots, terminal)?;
-        let workspace =
-            Workspace::open(build.root.clone(), build.options.configuration.clone(), Box::new(ToolkitRepositories))?;
-        build.run(&workspace, &Tools::new(&engine, installer, &workspace)?)
+        let configuration = &build.options.configuration;
+        let repositories =
+            ToolkitRepositories::new(settings, Some(&build.root), configuration, move |line| reporting.line(line))?;
+        let tools = Tools::new(&engine, repositories.toolkits.clone(), configuration);
+        build.run(&Workspace::open(build.root.clone(), configuration.clone(), Box::new(repositories))?, &tools)
     })?;
     let result = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     if session::stopped_by().is_some() {

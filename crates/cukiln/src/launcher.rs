@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use cukiln_engine::{Event, Jobs, Listener, Status};
 use cukiln_nvcc::{CommandLine, Nvcc, Unsupported, WorkingDirectory};
-use cukiln_toolkit::{Installer, find_or_install};
+use cukiln_toolkit::{Settings, Toolkits};
 
 use crate::log::Log;
 use crate::session;
@@ -62,7 +62,7 @@ impl<'a> Launch<'a> {
             self.nvcc.map(|nvcc| which::which(nvcc).with_context(|| format!("cannot find `{}`", nvcc.display())));
         match named.transpose()?.filter(|nvcc| !cukiln_toolkit::is_cukiln(nvcc)) {
             Some(nvcc) => Ok(nvcc),
-            None => Ok(find_or_install(None, &Installer::new(|line| eprintln!("{line}"))?)?.nvcc),
+            None => Ok(Toolkits::new(Settings::from_env()?, |line| eprintln!("{line}"))?.toolkit()?.nvcc.clone()),
         }
     }
 

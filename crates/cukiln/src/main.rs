@@ -2,10 +2,12 @@
 
 mod build;
 mod cache;
+mod doctor;
 mod launcher;
 mod log;
 mod programs;
 mod session;
+mod surroundings;
 mod terminal;
 mod toolkit;
 
@@ -31,7 +33,7 @@ Options (also read from .bazelrc, in Bazel's spellings):
   -j, --jobs=N              How many steps run at once [default: one for each core]
   -k, --keep_going          Build as much as possible after an error
       --config=NAME         Apply the lines 'build:NAME' of .bazelrc
-      --cuda_version=X.Y    Use this release from NVIDIA's wheels, not the machine's toolkit
+      --cuda_version=X.Y    Install and use this release, not the machine's toolkit
       --verify              Also compile with no shortcut and no cache, and compare
       --@rules_cuda//cuda:FLAG=VALUE, --copt, --cxxopt, --linkopt, --define, --features";
 
@@ -58,6 +60,8 @@ enum Command {
     /// Install toolkits, and show the one in use
     #[command(subcommand)]
     Toolkit(ToolkitCommand),
+    /// Check the toolkit, the host compiler, the driver and the GPUs
+    Doctor(BuildArgs),
     /// Look after the cache
     #[command(subcommand)]
     Cache(CacheCommand),
@@ -74,7 +78,7 @@ struct BuildArgs {
 enum ToolkitCommand {
     /// Show the machine's own toolkit and those that cukiln installed
     List,
-    /// Install a release from NVIDIA's wheels, and print its root
+    /// Install a release, and print its root
     Install {
         /// Such as 13.0 or 13.0.2
         version: String,
@@ -84,6 +88,13 @@ enum ToolkitCommand {
     },
     /// Print the root of the toolkit in use, installing the default one if there is none
     Path,
+    /// Write the toolkit's repositories for Bazel itself, one folder each
+    Export {
+        directory: std::path::PathBuf,
+        /// Build options that choose the toolkit, such as --cuda_version=13.0
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        options: Vec<String>,
+    },
 }
 
 #[derive(Subcommand)]
@@ -112,6 +123,7 @@ fn main() -> ExitCode {
         Command::CompileCommands(_) => build::run(build::Goal::CompileCommands, &raw(), jobserver),
         Command::Clean => build::clean(),
         Command::Toolkit(command) => toolkit::run(command),
+        Command::Doctor(_) => doctor::run(&raw()),
         Command::Cache(command) => cache::run(command),
         Command::Nvcc => unreachable!("the launcher has taken it"),
     };

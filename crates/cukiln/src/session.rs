@@ -12,7 +12,7 @@ const DEFAULT_CACHE_GIGABYTES: f64 = 20.0;
 static STOPPED_BY: AtomicI32 = AtomicI32::new(0);
 
 pub fn cache_directory() -> Result<std::path::PathBuf> {
-    cukiln_toolkit::data_directory("CUKILN_CACHE_DIR", "XDG_CACHE_HOME", ".cache", "cukiln")
+    cukiln_toolkit::Settings::from_env()?.directory("CUKILN_CACHE_DIR", "XDG_CACHE_HOME", ".cache", "cukiln")
 }
 
 pub fn cache_limit() -> Result<u64> {

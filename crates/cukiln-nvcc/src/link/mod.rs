@@ -48,6 +48,8 @@ pub struct Request<'a> {
     pub inputs: &'a [Input],
     /// The toolkit's `libcudadevrt.a`.
     pub device_runtime: &'a Path,
+    /// A directory with `lib64/libnvvm.so`, which nvlink needs for LTO.
+    pub nvvm: &'a Path,
     /// Host symbols that are needed from outside the inputs, such as `main`.
     pub roots: &'a [String],
     /// If empty, those that the inputs have in common.
@@ -143,7 +145,10 @@ fn run_nvlink(
     let mut plan = Plan::parse(&nvcc.dry_run(&args, request.subject)?, &names)?;
     // nvlink must find the device runtime by `-l`: it links it only if it is used, and insists on it for LTO.
     staged.push((DEVICE_RUNTIME.into(), nvcc.engine.artifact(&fs_err::read(request.device_runtime)?)?));
-    plan.commands.iter_mut().filter(|it| it.role == Role::Nvlink).for_each(|it| it.reads.push(DEVICE_RUNTIME.into()));
+    for nvlink in plan.commands.iter_mut().filter(|it| it.role == Role::Nvlink) {
+        nvlink.reads.push(DEVICE_RUNTIME.into());
+        nvlink.set_value("-nvvmpath", &request.nvvm.to_string_lossy());
+    }
     let pipeline = Pipeline::new(nvcc.engine, &plan, request.subject, nvcc.directory, &staged)?;
     let outcome = pipeline.run()?;
     if outcome.succeeded() {

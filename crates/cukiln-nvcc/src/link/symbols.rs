@@ -26,6 +26,7 @@ pub struct DeviceSymbols<'a> {
     subject: &'a str,
     inputs: &'a [Input],
     archs: &'a ArchList,
+    nvvm: &'a Path,
     members: &'a [Member],
     nvlink: OnceLock<Step>,
     artifacts: Vec<OnceLock<Artifact>>,
@@ -34,9 +35,9 @@ pub struct DeviceSymbols<'a> {
 
 impl<'a> DeviceSymbols<'a> {
     pub fn new(nvcc: &'a Nvcc, request: &Request<'a>, members: &'a [Member]) -> Self {
-        let Request { subject, inputs, archs, .. } = *request;
+        let Request { subject, inputs, archs, nvvm, .. } = *request;
         let (artifacts, known) = members.iter().map(|_| Default::default()).unzip();
-        Self { nvcc, subject, inputs, archs, members, nvlink: OnceLock::new(), artifacts, known }
+        Self { nvcc, subject, inputs, archs, nvvm, members, nvlink: OnceLock::new(), artifacts, known }
     }
 
     pub fn artifact(&self, index: usize) -> Result<Artifact> {
@@ -96,8 +97,7 @@ impl<'a> DeviceSymbols<'a> {
         step.args =
             strings(["-r", &format!("--arch=sm_{}", code.arch), &in_step_dir("in.o"), "-o", &in_step_dir(RESULT)]);
         if code.kind == CodeKind::Lto {
-            let nvvm = step.search_paths.iter().find(|(name, _)| name == "CICC_PATH").map_or("", |(_, path)| path);
-            step.args.extend(["-dlto".to_owned(), format!("-nvvmpath={nvvm}/..")]);
+            step.args.extend(["-dlto".to_owned(), format!("-nvvmpath={}", self.nvvm.display())]);
             step.args.extend(self.nvcc.knows_flag("--Ofast-compile")?.then(|| "-Ofc=max".to_owned()));
         }
         step.inputs.push(("in.o".into(), self.device_part(index)?));

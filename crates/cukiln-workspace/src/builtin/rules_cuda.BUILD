@@ -14,7 +14,10 @@ string_flag(
 string_flag(
     name = "compiler",
     build_setting_default = "nvcc",
-    values = ["nvcc"],
+    values = [
+        "nvcc",
+        "clang",
+    ],
 )
 
 string_flag(

@@ -26,3 +26,11 @@ fn every_link_shape_gives_right_answers() {
 fn random_graphs_give_right_answers() {
     seeds().for_each(|seed| drop(Graph::random(seed).build(&format!("gpu-graph-{seed}")).cukiln("test //:test").ok()));
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_toolkits_libraries_work_from_an_empty_toolkit_directory() {
+    let mut project = Project::copy_of("gpu-libraries", "tests/cases/libraries", "");
+    project.env.insert("CUKILN_TOOLKIT_DIR", project.outside.join("toolkits"));
+    project.cukiln("test //... --cuda_version=13.0").ok().says(&["3 passed"]);
+}

@@ -108,13 +108,10 @@ fn a_damaged_cache_costs_only_time() {
     assert!(project.cukiln("cache stats").ok().stdout.contains("0 B in 0 files"));
 }
 
-/// A toolkit made of links to the real one's files, with its own ptxas.
 fn with_ptxas(project: &mut Project, body: &str) {
-    let script =
-        "mkdir tk && cp -rs \"$CUDA_PATH\"/* tk && rm tk/bin/nvcc tk/bin/ptxas && cp \"$CUDA_PATH/bin/nvcc\" tk/bin";
-    project.run("sh", &["-c", script]).ok();
-    project.write_script("tk/bin/ptxas", body);
-    project.env.insert("CUDA_PATH", project.root.join("tk"));
+    project.use_own_copy_of_toolkit();
+    fs_err::remove_file(project.outside.join("toolkit/bin/ptxas")).unwrap();
+    project.write_script("../toolkit/bin/ptxas", body);
 }
 
 #[test]
@@ -122,7 +119,7 @@ fn a_tool_that_dies_is_named_with_its_file_architecture_and_signal() {
     let mut project = project("signal");
     with_ptxas(&mut project, "kill -9 $$");
     project.cukiln(&format!("{COMPILE} -arch=sm_90")).fails(9, &["'ptxas' died due to signal 9", "src/k.cu for sm_90"]);
-    project.write_script("tk/bin/ptxas", "exit 0");
+    project.write_script("../toolkit/bin/ptxas", "exit 0");
     let run = project.cukiln(COMPILE);
     assert!(run.code != 0 && run.noted("wrote no"), "{run:#?}");
 }

@@ -16,7 +16,10 @@ fn gencodes(archs: &[&str]) -> Vec<String> {
 
 #[test]
 fn every_slicing_case_keeps_the_promise() {
-    let project = Project::copy_of("slicing", "tests/cases/slicing", "");
+    check_slicing_cases(&Project::copy_of("slicing", "tests/cases/slicing", ""));
+}
+
+pub fn check_slicing_cases(project: &Project) {
     let names = fs_err::read_dir(&project.root).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let cases: Vec<_> = names.filter(|name| name.ends_with(".cu")).collect();
     assert!(cases.len() >= 24);

@@ -11,8 +11,16 @@ pub const CUKILN: &str = env!("CARGO_BIN_EXE_cukiln");
 pub static TOOLKIT: LazyLock<PathBuf> =
     LazyLock::new(|| std::env::var_os("CUKILN_TEST_TOOLKIT").map_or_else(|| install("13.0"), PathBuf::from));
 
-pub fn install(release: &str) -> PathBuf {
-    let output = Command::new(CUKILN).args(["toolkit", "install", release]).output().unwrap();
+pub fn install(arguments: &str) -> PathBuf {
+    printed_path(Command::new(CUKILN).args(["toolkit", "install"]).args(arguments.split(' ')))
+}
+
+pub fn conda_environment(name: &str, packages: &[&str]) -> PathBuf {
+    printed_path(Command::new(repository().join("tools/conda-env")).arg(name).args(packages))
+}
+
+fn printed_path(command: &mut Command) -> PathBuf {
+    let output = command.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap().trim().into()
 }
@@ -125,6 +133,13 @@ impl Project {
     /// Runs cukiln with arguments that are separated by spaces.
     pub fn cukiln(&self, args: &str) -> Run {
         self.run(CUKILN, &args.split_whitespace().collect::<Vec<_>>())
+    }
+
+    /// Switches to `../toolkit`, made of links to the real one's files, which cukiln takes for the machine's own.
+    pub fn use_own_copy_of_toolkit(&mut self) {
+        let script = "mkdir ../toolkit && cd ../toolkit && cp -rs \"$CUDA_PATH\"/* . && rm -r bin/nvcc lib64 && ln -s lib lib64 && cp \"$CUDA_PATH/bin/nvcc\" bin";
+        self.run("sh", &["-c", script]).ok();
+        self.env.insert("CUDA_PATH", self.outside.join("toolkit"));
     }
 
     pub fn nvcc(&self) -> PathBuf {

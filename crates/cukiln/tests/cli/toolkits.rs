@@ -26,7 +26,7 @@ fn with_index(name: &str) -> Project {
         let files: &[_] = match wheel {
             "cuda-nvcc" => &[("bin/nvcc", "")],
             "cuda-runtime" => &[("include/cuda_runtime_api.h", "#define CUDART_VERSION 99010\n")],
-            "cublas" => &[("lib/libcublas.so.99", "cublas")],
+            "cublas" => &[("lib/libcublas.so.99", "cublas"), ("include/cublas_v2.h", "")],
             _ => &[],
         };
         write_wheel(&project, &format!("nvidia-{wheel}"), "99.1.5", "", files);
@@ -61,6 +61,7 @@ fn a_release_is_installed_once_added_to_and_reused_offline() {
     assert!(!installed(&project).contains("cublas"));
     project.cukiln("toolkit install 99.1 --components cuBLAS").ok();
     assert_eq!(project.read("../toolkits/cuda-99.1.0/lib64/libcublas.so"), b"cublas");
+    project.cukiln("toolkit install 99.1 --components nvrtc").fails(1, &["has no component `nvrtc`"]);
     project.env.insert("PIP_FIND_LINKS", project.outside.join("nothing"));
     let run = project.cukiln("toolkit install 99 --components cublas").ok();
     assert!(run.stderr.is_empty() && run.stdout.ends_with("cuda-99.1.0\n"), "{run:?}");
@@ -71,10 +72,10 @@ fn a_failed_install_says_why_and_leaves_nothing() {
     let project = with_index("failed-install");
     project.cukiln("toolkit install 98.7").fails(1, &["cannot find CUDA 98.7"]);
     project.cukiln("toolkit install latest").fails(1, &["not a CUDA version"]);
-    project.cukiln("toolkit install 99.1 --components cufft").fails(1, &["has no component `cufft`"]);
+
     project.cukiln("toolkit install 99.1 --components blas").fails(1, &["no component `blas`", "cublas"]);
-    write_wheel(&project, "nvidia-cuda-cccl", "13.0.85", "", &[]);
-    project.cukiln("toolkit install 13.0").fails(1, &["nvidia-cuda-cccl", "SHA-256"]);
+    write_wheel(&project, "nvidia-cuda-nvcc", "13.0.88", "", &[]);
+    project.cukiln("toolkit install 13.0").fails(1, &["nvidia_cuda_nvcc", "SHA-256"]);
     let cut = "nvidia_nvvm-99.1.5-py3-none-any.whl";
     project.write(cut, &project.read(cut)[..100]);
     project.cukiln("toolkit install 99.1").fails(1, &["nvidia-nvvm"]);
@@ -101,4 +102,53 @@ fn a_wrapper_script_on_the_path_leads_to_its_toolkit() {
     let path = format!("{}/wrappers/bin:{}", project.root.display(), std::env::var("PATH").unwrap());
     project.env.extend([("CUDA_PATH", "".into()), ("PATH", path.into())]);
     assert_eq!(project.cukiln("toolkit path").ok().stdout.trim(), TOOLKIT.canonicalize().unwrap().to_str().unwrap());
+}
+
+#[test]
+fn each_packagers_layout_is_found() {
+    let header = "#define CUDART_VERSION 12040\n";
+    let machine = std::env::consts::ARCH.replace("aarch64", "sbsa");
+    let wheels = "venv/lib/python3.12/site-packages/nvidia/cu13";
+    let layouts = [
+        ("CUDA_HOME", "installer", "installer", "installer/include".to_owned()),
+        ("CUDA_PATH", "conda", "conda", format!("conda/targets/{machine}-linux/include")),
+        ("CUDA_PATH", "usr", "usr/lib/nvidia-cuda-toolkit", "usr/include".to_owned()),
+        ("VIRTUAL_ENV", "venv", wheels, format!("{wheels}/include")),
+    ];
+    for (variable, named, root, include) in layouts {
+        let mut project = Project::with_files("layouts", &[(&format!("{include}/cuda_runtime_api.h"), header)]);
+        project.write(format!("{root}/bin/nvcc"), "");
+        if named == "usr" {
+            project
+                .write_script("usr/bin/nvcc", &format!("echo '#$ _HERE_={}/{root}/bin' >&2", project.root.display()));
+        }
+        project.env.extend([("CUDA_PATH", "".into()), ("PATH", "/nowhere".into()), (variable, named.into())]);
+        let listed = project.cukiln("toolkit list").ok().stdout;
+        assert!(listed.starts_with("12.4\t") && listed.contains(&format!("project/{root}\t")), "{listed}");
+    }
+}
+
+#[test]
+fn wheels_as_pip_installs_them_link_with_lto_and_find_cudnn_beside_them() {
+    let mut project = crate::linking::cases("plain-wheels");
+    project.use_own_copy_of_toolkit();
+    project.run("sh", &["-c", "cd ../toolkit && rm -r lib64 nvvm/lib64 lib/*.so"]).ok();
+    project.cukiln("build //lto_diamond:test //nested_launch:test").ok();
+    project.write("BUILD", "cc_library(name = 'x', deps = ['@local_config_cuda//cuda:cudnn_header'])");
+    project.env.insert("CUDNN_PATH", project.root.clone());
+    project.cukiln("build x").fails(1, &["`CUDNN_PATH` does not name CUDNN"]);
+    project.env.remove("CUDNN_PATH");
+    project.write("../cudnn/include/cudnn.h", "");
+    project.cukiln("build x").ok();
+}
+
+#[test]
+fn a_host_compiler_that_is_too_new_is_explained_before_any_compile() {
+    let mut project = crate::linking::cases("too-new");
+    project.use_own_copy_of_toolkit();
+    assert!(project.cukiln("doctor").ok().stdout.contains("works with this toolkit"));
+    project.run("sed", &["-i", "s/^#if __GNUC__ > .*/#if __GNUC__ > 4/", "../toolkit/include/crt/host_config.h"]).ok();
+    assert_eq!(project.cukiln("build //chain:base").fails(1, &["supports gcc up to 4"]).ran("preprocess"), 0);
+    assert!(project.cukiln("doctor").fails(1, &[]).stdout.contains("supports gcc up to 4"));
+    project.cukiln("build //chain:base --features=nvcc_allow_unsupported_compiler").ok();
 }

@@ -1,0 +1,79 @@
+//! The command line for clang as the CUDA compiler.
+
+use std::path::Path;
+
+use anyhow::Result;
+use cukiln_nvcc::strings;
+use cukiln_toolkit::{ArchList, CodeKind, Component};
+use cukiln_workspace::Target;
+use indexmap::IndexSet;
+
+use crate::compile_flags::Context;
+use crate::graph::Language;
+use crate::tools::cuda_flag;
+use crate::{Analysis, Problem};
+
+impl Analysis<'_> {
+    pub(crate) fn compiles_cuda_with_clang(&self) -> Result<bool> {
+        Ok(cuda_flag(self.workspace, "compiler")? == ["clang"] || self.workspace.configuration.asks_xla_for_clang())
+    }
+
+    pub(crate) fn clang_args(
+        &self,
+        target: &Target,
+        context: &Context,
+        archs: &ArchList,
+        is_relocatable: bool,
+    ) -> Result<Vec<String>> {
+        if archs.has_lto() {
+            return Err(Problem::new("clang cannot make NVIDIA's LTO code")
+                .hint("use `sm_` architectures, or nvcc")
+                .into());
+        }
+        let toolkit = self.tools.toolkit()?;
+        // clang's own CUDA header includes one of cuRAND's.
+        Component::named("curand").map(|curand| self.tools.toolkits.component(curand)).transpose()?;
+        self.tools.clang()?;
+        let text = |path: &Path| path.display().to_string();
+        let mut args = strings([
+            "-x",
+            "cuda",
+            "--no-offload-new-driver",
+            "-Wno-unknown-cuda-version",
+            "--no-cuda-include-ptx=all",
+        ]);
+        args.push(format!("--cuda-path={}", text(toolkit.include_dirs[0].parent().unwrap_or(&toolkit.root))));
+        args.push(format!("-B{}", text(&toolkit.root.join("bin"))));
+        let archs = if archs.is_empty() {
+            self.tools.archs(&self.tools.nvcc()?.default_arch()?.replace("sm_", "compute_"))?
+        } else {
+            archs.clone()
+        };
+        args.extend(archs.codes().map(|code| format!("--cuda-gpu-arch=sm_{}", code.arch)).collect::<IndexSet<_>>());
+        args.extend(
+            archs
+                .codes()
+                .filter(|code| code.kind == CodeKind::Ptx)
+                .map(|code| format!("--cuda-include-ptx=sm_{}", code.arch)),
+        );
+        args.extend(is_relocatable.then(|| "-fgpu-rdc".to_owned()));
+        args.extend(self.host_args(target, context, Language::Cxx)?);
+        args.extend(
+            context
+                .cuda_defines
+                .iter()
+                .chain(&self.options(target, "local_defines")?)
+                .map(|define| format!("-D{define}")),
+        );
+        args.extend(
+            [
+                cuda_flag(self.workspace, "copts")?,
+                cuda_flag(self.workspace, "host_copts")?,
+                self.options(target, "copts")?,
+            ]
+            .concat(),
+        );
+        args.extend(self.options(target, "ptxasopts")?.into_iter().flat_map(|flag| ["-Xcuda-ptxas".to_owned(), flag]));
+        Ok(args)
+    }
+}

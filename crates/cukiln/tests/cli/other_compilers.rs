@@ -1,0 +1,48 @@
+//! Real builds with a second toolkit, and with clang.
+
+use crate::linking::{SHAPES, cases, device_definitions};
+use crate::promise::check_slicing_cases;
+use crate::support::{Project, conda_environment};
+
+fn with_cuda_12_9(mut project: Project) -> Project {
+    let packages = [
+        "cuda-version=12.9",
+        "cuda-nvcc-tools",
+        "cuda-nvcc-impl",
+        "cuda-cudart-dev",
+        "cuda-cudart-static",
+        "libcurand-dev",
+    ];
+    project.env.insert("CUDA_PATH", conda_environment("cuda-12.9", &packages));
+    project
+}
+
+#[test]
+fn conda_forges_toolkit_links_every_shape_and_keeps_the_promise() {
+    let project = with_cuda_12_9(cases("conda"));
+    project.cukiln(&format!("build {SHAPES}")).ok();
+    assert_eq!(device_definitions(&project.read("cukiln-bin/lto_diamond/test"), "counter"), 1);
+    check_slicing_cases(&with_cuda_12_9(Project::copy_of("conda-slicing", "tests/cases/slicing", "")));
+}
+
+#[test]
+fn clang_compiles_host_code_and_cuda_with_relocatable_code() {
+    let clang = conda_environment("clang", &["clangxx=19"]).join("bin/clang");
+    let project = with_cuda_12_9(cases("clang"));
+    let as_host = format!("--repo_env=CC={}", clang.display());
+    assert!(!project.cukiln(&format!("build //diamond:test --verify {as_host}")).ok().noted("run whole"));
+
+    let build = format!("build //diamond:test {as_host} --@rules_cuda//cuda:compiler=clang");
+    project.edit(
+        "src/base.cu",
+        "__device__ int counter = 0;",
+        "#ifdef __CUDA_ARCH__\n#include \"src/twice.cuh\"\n#endif\n__device__ int counter = 0;",
+    );
+    project.edit("diamond/BUILD.bazel", "\"//src:base.cu\"", "\"//src:base.cu\", \"//src:twice.cuh\"");
+    let run = project.cukiln(&build).ok();
+    assert_eq!((run.ran("cicc"), run.ran("nvlink")), (0, 1));
+    assert_eq!(device_definitions(&project.read("cukiln-bin/diamond/test"), "counter"), 1);
+    assert_eq!(project.cukiln(&build).ok().steps(), [""; 0]);
+    project.write("src/twice.cuh", "#error a header that only the device pass reads\n");
+    project.cukiln(&build).fails(1, &["only the device pass reads"]);
+}
