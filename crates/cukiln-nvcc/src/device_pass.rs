@@ -30,7 +30,7 @@ const SLICEABLE_FLAGS: &str = "--c++11 --c++14 --c++17 --c++20 --static-host-stu
     --unsigned_chars --unsigned_wchar_t --arm_cross_compiler --diag_suppress --promote_warnings --pending_instantiations \
     -w -Werror -arch -m64 --no-version-ident -ftz -prec_div -prec_sqrt -fmad -fast-math --gen_div_approx_ftz -O3 \
     -generate-line-info --include_file_name -tused --module_id_file_name --gen_c_file_name --stub_file_name \
-    --gen_device_file_name -o";
+    --gen_device_file_name --simt-only -o";
 
 /// Why the plan's device passes must see their whole input, if they must.
 pub fn reason_not_to_slice(plan: &Plan) -> Option<String> {

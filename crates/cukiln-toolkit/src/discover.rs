@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::{Component, Problem, Settings, Toolkit};
+use crate::{Component, Problem, Settings, Toolkit, is_script};
 
 const STANDARD_ROOT: &str = "/usr/local/cuda";
 
@@ -32,8 +32,11 @@ pub fn find_installed(settings: &Settings) -> Result<Option<Toolkit>> {
 
 fn at_root(root: &Path) -> Result<Toolkit> {
     // Under Debian's /usr, bin/nvcc only leads to the toolkit. A Python environment has it further down.
-    Toolkit::at(root)
-        .or_else(|error| Toolkit::of_nvcc(&nvcc_from_wheels(root).unwrap_or(root.join("bin/nvcc"))).map_err(|_| error))
+    let own = root.join("bin/nvcc");
+    match if own.is_file() { Some(own).filter(|it| is_script(it)) } else { nvcc_from_wheels(root) } {
+        Some(nvcc) => Toolkit::of_nvcc(&nvcc),
+        None => Toolkit::at(root),
+    }
 }
 
 /// The newest `lib/python*/site-packages/nvidia/cu*/bin/nvcc` in a Python environment.

@@ -69,7 +69,10 @@ impl Toolkit {
     pub fn of_nvcc(nvcc: &Path) -> Result<Self> {
         let real = fs_err::canonicalize(nvcc)?;
         let mut bin = real.parent().unwrap_or(&real).to_owned();
-        if is_script(&real) {
+        let debians = bin.with_file_name("lib/nvidia-cuda-toolkit/bin");
+        if debians.join("nvcc").is_file() {
+            bin = debians;
+        } else if is_script(&real) {
             let output = Command::new(nvcc).args(["--dryrun", "-E", "-x", "cu", "/dev/null"]).output()?;
             let plan = String::from_utf8_lossy(&output.stderr);
             let here = plan.lines().find_map(|line| line.strip_prefix("#$ _HERE_="));

@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Chosen, Inclusion, Input, fatbin};
 
+pub const RELOCATABLE_SECTION: &str = "__nv_relfatbin";
 const REGISTRATION_PREFIX: &str = "__cudaRegisterLinkedBinary";
 
 #[derive(Clone, Debug, Default)]
@@ -127,7 +128,7 @@ impl Member {
     fn describe<'d>(&mut self, object: &object::File<'d, impl ReadRef<'d>>) -> Result<()> {
         let symbols = global_symbols(object.symbols());
         let module_id = symbols.undefined.iter().find_map(|symbol| symbol.strip_prefix(REGISTRATION_PREFIX));
-        if let (Some(module_id), Some(fatbin)) = (module_id, object.section_by_name("__nv_relfatbin")) {
+        if let (Some(module_id), Some(fatbin)) = (module_id, object.section_by_name(RELOCATABLE_SECTION)) {
             let mut key = Key::new("device sections");
             for section in object.sections() {
                 if let Some(name) =

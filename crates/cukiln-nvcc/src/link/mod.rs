@@ -96,18 +96,25 @@ pub enum Failure {
 pub fn device_link(nvcc: &Nvcc, request: &Request, observer: &mut Observer) -> Result<Option<Linked>> {
     let (members, inputs_with_device_code) = members::read(request.inputs)?;
     let symbols = DeviceSymbols::new(nvcc, request, &members);
-    let chosen = Selection::new(&members, &symbols).choose(request.roots)?;
-    let linked: Vec<_> = chosen.iter().copied().filter(|&index| members[index].relocatable.is_some()).collect();
-    if linked.is_empty() {
-        return Ok(None);
-    }
-    let linked_members: Vec<_> = linked.iter().map(|&index| &members[index]).collect();
-    check_module_ids(&linked_members)?;
-    let archs = archs::for_link(request.archs, &linked_members)?;
-    let inputs: Vec<_> = linked_members.iter().map(|member| member.input).collect();
-    let flags = [archs.flags(), (request.flags)(&inputs, archs.uses_lto)].concat();
-    let staged = linked.iter().map(|&index| Ok((format!("{index}.o"), symbols.device_part(index)?)));
-    let mut outcome = run_nvlink(nvcc, request, flags, staged.collect::<Result<_>>()?, observer)?;
+    let (selection, mut revealed) = (Selection::new(&members, &symbols), Vec::new());
+    let (chosen, linked, archs, mut outcome) = loop {
+        let chosen = selection.choose(request.roots, &revealed)?;
+        let linked: Vec<_> = chosen.iter().copied().filter(|&index| members[index].relocatable.is_some()).collect();
+        if linked.is_empty() {
+            return Ok(None);
+        }
+        let linked_members: Vec<_> = linked.iter().map(|&index| &members[index]).collect();
+        check_module_ids(&linked_members)?;
+        let archs = archs::for_link(request.archs, &linked_members)?;
+        let inputs: Vec<_> = linked_members.iter().map(|member| member.input).collect();
+        let flags = [archs.flags(), (request.flags)(&inputs, archs.uses_lto)].concat();
+        let staged = linked.iter().map(|&index| Ok((format!("{index}.o"), symbols.device_part(index)?)));
+        let outcome = run_nvlink(nvcc, request, flags, staged.collect::<Result<_>>()?, observer)?;
+        match symbols.missed_providers(&outcome.messages(), &linked) {
+            missed if missed.is_empty() || outcome.succeeded() => break (chosen, linked, archs, outcome),
+            missed => revealed.extend(missed),
+        }
+    };
 
     let messages = with_member_names(&outcome.messages(), request.inputs, &members);
     let Some(object) = outcome.outputs.remove(RESULT).filter(|_| outcome.succeeded()) else {

@@ -35,10 +35,14 @@ impl<'a> Selection<'a> {
         Self { members, device, host_providers }
     }
 
-    /// The members to link, in link order.
-    pub fn choose(&self, roots: &'a [String]) -> Result<Vec<usize>> {
+    /// The members to link, in link order. `known` are needed whatever the symbols say.
+    pub fn choose(&self, roots: &'a [String], known: &[usize]) -> Result<Vec<usize>> {
         let mut closure = Closure::default();
-        self.grow(&mut closure, &self.indices(|member| member.inclusion == Inclusion::Whole), roots)?;
+        self.grow(
+            &mut closure,
+            &[&self.indices(|member| member.inclusion == Inclusion::Whole), known].concat(),
+            roots,
+        )?;
         // What an unreadable member needs is unknown, so it is given all that it could need.
         let is_blind = self.members.iter().any(|member| member.symbols.is_none());
         let optional = self.indices(|member| {

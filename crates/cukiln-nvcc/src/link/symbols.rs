@@ -1,7 +1,7 @@
 //! The device symbols of relocatable objects.
 //!
-//! Device code may be compressed, or be PTX or LTO IR. So nvlink is asked to turn one object into one plain cubin, whose
-//! symbol table anyone can read. That is a cached step for each object.
+//! Cubins and PTX are read directly. LTO IR is opaque, so nvlink turns it into PTX, in a cached step for each object.
+//! Before CUDA 13 that PTX has only what the object's own kernels reach, and the link itself must reveal the rest.
 
 use std::path::Path;
 use std::sync::OnceLock;
@@ -9,14 +9,15 @@ use std::sync::OnceLock;
 use anyhow::Result;
 use cukiln_engine::{Artifact, Step, in_step_dir, run_graph};
 use cukiln_toolkit::{Arch, ArchList, Code, CodeKind};
-use object::Object;
+use object::{Object, ObjectSection};
 
-use super::members::{Member, Symbols, global_symbols};
-use super::{Failure, Input, Request};
+use super::members::{Member, RELOCATABLE_SECTION, Symbols, global_symbols};
+use super::{Failure, Input, Request, fatbin};
 use crate::{Nvcc, Plan, RESULT, Role, get_or_try, strings};
 
 /// Undefined in device code, and supplied by nvlink or by the driver.
-const PROVIDED_PREFIXES: &[&str] = &["__UFT", "__UDT", ".nv.", "__cuda_syscall", "__cuda_reduxsync", "cnp"];
+const PROVIDED_PREFIXES: &[&str] =
+    &["__UFT", "__UDT", ".nv.", "__cuda_syscall", "__cuda_reduxsync", "__cuda_sm", "cnp"];
 const PROVIDED_NAMES: &[&str] = &["vprintf", "vfprintf", "malloc", "free", "__assertfail", "__profile"];
 /// Enough to keep the engine's cores busy.
 const PROBE_THREADS: usize = 64;
@@ -55,9 +56,7 @@ impl<'a> DeviceSymbols<'a> {
     /// Reads the symbols of several members at once.
     pub fn load(&self, indices: &[usize]) -> Result<()> {
         let unknown: Vec<_> = indices.iter().copied().filter(|&index| self.known[index].get().is_none()).collect();
-        if !unknown.is_empty() {
-            self.nvlink()?;
-        }
+
         let errors =
             run_graph(&vec![Vec::new(); unknown.len()], PROBE_THREADS, |task| self.of(unknown[task]).map(drop));
         errors.into_iter().next().map_or(Ok(()), |(_, error)| Err(error))
@@ -83,7 +82,7 @@ impl<'a> DeviceSymbols<'a> {
                 .into_iter()
                 .map(|code: Code| code.arch)
                 .collect();
-        let cheapest = |code: &Code| (code.arch, code.kind == CodeKind::Machine, code.kind == CodeKind::Lto);
+        let cheapest = |code: &Code| (code.arch, std::cmp::Reverse(code.kind));
         let mut codes: Vec<_> =
             targets.into_iter().filter_map(|arch| own().filter(|it| it.fits(arch)).max_by_key(cheapest)).collect();
         codes.sort();
@@ -92,18 +91,34 @@ impl<'a> DeviceSymbols<'a> {
     }
 
     fn read(&self, index: usize, code: Code) -> Result<Symbols> {
+        let member = &self.members[index];
+        let contents = member.contents(self.inputs)?;
+        let fatbin =
+            object::File::parse(&*contents)?.section_by_name(RELOCATABLE_SECTION).map(|it| it.data()).transpose()?;
+        let image = match code.kind {
+            CodeKind::Lto => self.lto_as_ptx(index, code)?,
+            _ => fatbin.and_then(|fatbin| fatbin::unpack(fatbin, code)),
+        };
+        let read = image.as_deref().map(|image| match object::File::parse(image) {
+            Ok(cubin) => global_symbols(cubin.symbols()),
+            Err(_) => ptx_symbols(&String::from_utf8_lossy(image)),
+        });
+        let is_complete = read.is_some() && code.kind != CodeKind::Lto;
+        let mut symbols = read.unwrap_or_default();
+        // Each device function and variable has a twin on the host.
+        symbols.defined.extend(member.symbols.iter().filter(|_| !is_complete).flat_map(|host| host.defined.clone()));
+        Ok(symbols)
+    }
+
+    fn lto_as_ptx(&self, index: usize, code: Code) -> Result<Option<Vec<u8>>> {
         let mut step = self.nvlink()?.clone();
         step.subject = format!("{} in {}", self.members[index].name, self.subject);
+        let (arch, nvvm) = (format!("--arch=sm_{}", code.arch), format!("-nvvmpath={}", self.nvvm.display()));
         step.args =
-            strings(["-r", &format!("--arch=sm_{}", code.arch), &in_step_dir("in.o"), "-o", &in_step_dir(RESULT)]);
-        if code.kind == CodeKind::Lto {
-            step.args.extend(["-dlto".to_owned(), format!("-nvvmpath={}", self.nvvm.display())]);
-            step.args.extend(self.nvcc.knows_flag("--Ofast-compile")?.then(|| "-Ofc=max".to_owned()));
-        }
+            strings(["-r", "-dlto", "--emit-ptx", &arch, &nvvm, &in_step_dir("in.o"), "-o", &in_step_dir(RESULT)]);
+        step.args.extend(self.nvcc.knows_flag("--Ofast-compile")?.then(|| "-Ofc=max".to_owned()));
         step.inputs.push(("in.o".into(), self.device_part(index)?));
-        // If nvlink cannot read it, the real link will say why.
-        let Some(cubin) = self.nvcc.engine.run(&step)?.outputs.remove(RESULT) else { return Ok(Symbols::default()) };
-        Ok(global_symbols(object::File::parse(&*cubin.read()?)?.symbols()))
+        Ok(self.nvcc.engine.run(&step)?.outputs.remove(RESULT).map(|ptx| ptx.read()).transpose()?)
     }
 
     /// nvlink, in the environment that nvcc gives it.
@@ -116,6 +131,19 @@ impl<'a> DeviceSymbols<'a> {
             let (search_paths, outputs) = (plan.variables, vec![RESULT.into()]);
             Ok(Step { kind: "device symbols", program, search_paths, outputs, ..Step::default() })
         })
+    }
+
+    /// The members that were left out and that define what nvlink or ptxas found missing.
+    pub fn missed_providers(&self, messages: &str, linked: &[usize]) -> Vec<usize> {
+        let missing: Vec<_> =
+            messages.lines().filter(|line| says_undefined(line)).filter_map(|line| line.split('\'').nth(1)).collect();
+        let provider = |symbol: &&str| {
+            self.members.iter().position(|member| {
+                member.relocatable.is_some()
+                    && member.symbols.iter().any(|host| host.defined.iter().any(|name| name == symbol))
+            })
+        };
+        missing.iter().filter_map(provider).filter(|index| !linked.contains(index)).collect()
     }
 
     /// Finds the members behind a symbol that nvlink or ptxas complained of.
@@ -131,7 +159,7 @@ impl<'a> DeviceSymbols<'a> {
                     .map(|it| it.0)
                     .collect())
             };
-            if line.contains("Undefined reference to") || line.contains("Unresolved extern") {
+            if says_undefined(line) {
                 return Ok(inputs_with(|it| &it.undefined)?.first().map(|&input| Failure::Undefined { symbol, input }));
             }
             if (line.contains("Multiple definition of") || line.contains("multiply defined"))
@@ -146,4 +174,30 @@ impl<'a> DeviceSymbols<'a> {
 
 fn is_provided(symbol: &str) -> bool {
     PROVIDED_NAMES.contains(&symbol) || PROVIDED_PREFIXES.iter().any(|prefix| symbol.starts_with(prefix))
+}
+
+fn says_undefined(line: &str) -> bool {
+    line.contains("Undefined reference to") || line.contains("Unresolved extern")
+}
+
+/// Reads declarations such as `.visible .func (.param .b32 result) name(` and `.extern .global .u32 name[4];`.
+fn ptx_symbols(ptx: &str) -> Symbols {
+    let mut symbols = Symbols::default();
+    for (linkage, rest) in ptx.lines().filter_map(|line| line.split_once([' ', '\t'])) {
+        let list = match linkage {
+            ".extern" if !rest.trim_start().starts_with(".shared") => &mut symbols.undefined,
+            ".visible" | ".weak" | ".common" => &mut symbols.defined,
+            _ => continue,
+        };
+        let result =
+            rest.split_once(" (").filter(|(before, _)| before.trim() == ".func").and_then(|(_, it)| it.split_once(')'));
+        let mut words =
+            result.map_or(rest, |(_, after)| after).split(|it: char| it.is_whitespace() || "([;=)".contains(it));
+        list.extend(
+            words.find(|word| word.starts_with(|it: char| it.is_alphabetic() || "_$".contains(it))).map(str::to_owned),
+        );
+    }
+    // A function may be declared before it is defined.
+    symbols.undefined.retain(|name| !symbols.defined.contains(name));
+    symbols
 }

@@ -80,13 +80,10 @@ impl Tools<'_> {
             );
         }
         // Each returns CUDA_ERROR_STUB_LIBRARY, as in NVIDIA's own stub.
-        let define = |name: &String| {
-            ["", "_ptds", "_ptsz"].map(|it| format!("int {name}{it}(void) __attribute__((alias(\"stub\")));\n"))
-        };
-        let source: String = ["static int stub(void) { return 34; }\n".to_owned()]
-            .into_iter()
-            .chain(names.iter().flat_map(define))
-            .collect();
+        let names: BTreeSet<_> =
+            names.iter().flat_map(|name| ["", "_ptds", "_ptsz"].map(|it| format!("{name}{it}"))).collect();
+        let mut source = String::from("static int stub(void) { return 34; }\n");
+        source.extend(names.iter().map(|name| format!("int {name}(void) __attribute__((alias(\"stub\")));\n")));
         let outcome = self.engine.run(&Step {
             kind: "driver stub",
             subject: "libcuda.so".into(),

@@ -2,6 +2,7 @@
 
 use crate::linking::{SHAPES, cases, device_definitions};
 use crate::promise::check_slicing_cases;
+use crate::random_graphs::Graph;
 use crate::support::{Project, conda_environment};
 
 fn with_cuda_12_9(mut project: Project) -> Project {
@@ -22,6 +23,9 @@ fn conda_forges_toolkit_links_every_shape_and_keeps_the_promise() {
     let project = with_cuda_12_9(cases("conda"));
     project.cukiln(&format!("build {SHAPES}")).ok();
     assert_eq!(device_definitions(&project.read("cukiln-bin/lto_diamond/test"), "counter"), 1);
+    for seed in 0..3 {
+        Graph::random(seed).build_in(&with_cuda_12_9(Project::new("conda-graph")));
+    }
     check_slicing_cases(&with_cuda_12_9(Project::copy_of("conda-slicing", "tests/cases/slicing", "")));
 }
 

@@ -146,7 +146,12 @@ impl Graph {
     /// Builds `//:test`, whose exit status says whether every count was right.
     pub fn build(&self, name: &str) -> Project {
         let project = Project::new(name);
-        self.write_sources(&project);
+        self.build_in(&project);
+        project
+    }
+
+    pub fn build_in(&self, project: &Project) {
+        self.write_sources(project);
         project.write("BUILD", self.build_file(false));
         for (index, node) in self.0.iter().enumerate().filter(|(_, node)| node.prebuilt) {
             project.cukiln(&format!("build n{index}")).ok();
@@ -155,7 +160,6 @@ impl Graph {
         }
         project.write("BUILD", self.build_file(true));
         project.cukiln("build //...").ok();
-        project
     }
 }
 
