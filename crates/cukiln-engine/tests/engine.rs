@@ -42,7 +42,10 @@ fn shell(script: &str) -> Step {
 fn equal_steps_run_once_and_failures_are_not_stored() {
     let directory = tempfile::tempdir().unwrap();
     let (engine, counter) = engine(&directory, Jobs::Count(4));
-    let run = |_| Ok(assert_eq!(engine.run(&shell("echo hello > $0"))?.outputs["out"].read()?, b"hello\n"));
+    let run = |_| {
+        assert_eq!(engine.run(&shell("echo hello > $0"))?.outputs["out"].read()?, b"hello\n");
+        Ok(())
+    };
     assert!(run_graph(&vec![vec![]; 8], 8, run).is_empty());
     assert_eq!(counter.started.load(SeqCst), 1);
     assert_eq!([0, 1].map(|_| engine.run(&shell("exit 3")).unwrap().status), [Status::Exit(3); 2]);
@@ -58,7 +61,12 @@ fn no_more_steps_run_than_there_are_jobs_or_tokens() {
         let (engine, counter) = engine(&directory, jobs);
         // The first three can finish only if they run at once.
         let (together, order) = (std::sync::Barrier::new(3), AtomicUsize::new(0));
-        let work = || Ok(drop((order.fetch_add(1, SeqCst) < 3).then(|| together.wait())));
+        let work = || {
+            if order.fetch_add(1, SeqCst) < 3 {
+                together.wait();
+            }
+            Ok(())
+        };
         assert!(run_graph(&vec![vec![]; 12], 12, |_| engine.work("work", "", 0, work)).is_empty());
         assert_eq!(counter.most_at_once.load(SeqCst), 3);
     }

@@ -113,7 +113,7 @@ fn tokens(line: &str) -> Vec<&str> {
 }
 
 /// The text with its lines joined, and its comments and literals blanked. `None` if a raw string makes that uncertain.
-fn without_comments(text: &[u8]) -> Option<Vec<u8>> {
+pub fn without_comments(text: &[u8]) -> Option<Vec<u8>> {
     let mut joined = Vec::with_capacity(text.len());
     for line in text.split_inclusive(|&byte| byte == b'\n') {
         joined.extend_from_slice(line.trim_ascii_end().strip_suffix(b"\\").unwrap_or(line));

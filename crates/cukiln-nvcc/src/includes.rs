@@ -5,14 +5,16 @@
 use std::path::{Path, PathBuf};
 
 use cukiln_engine::Observer;
-use memchr::{memchr, memmem, memrchr};
+use memchr::{memmem, memrchr};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
+use crate::arch_tests::without_comments;
 use crate::libraries::normalise;
 
-/// Text that makes the output depend on the clock, or on a file that only the assembler reads.
-const UNTRACKABLE: [&str; 5] = ["__DATE__", "__TIME__", "__TIMESTAMP__", ".incbin", ".include \\\""];
+const CLOCK_MACROS: [&str; 3] = ["__DATE__", "__TIME__", "__TIMESTAMP__"];
+/// These read a file that no compiler reports.
+const EMBEDDING_DIRECTIVES: [&str; 3] = [".incbin", ".include \\\"", "#embed"];
 
 /// Which of the user's files a compile read, and which includes which. Paths are relative and normalised.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -36,6 +38,8 @@ pub struct SearchPath {
     dirs: Vec<PathBuf>,
     /// Names given to `-include`.
     forced: Vec<String>,
+
+    defines_read_the_clock: bool,
 }
 
 impl SearchPath {
@@ -54,11 +58,16 @@ impl SearchPath {
                 .chain(values("-idirafter").map(PathBuf::from))
                 .collect(),
             forced: values("-include").collect(),
+            defines_read_the_clock: values("-D")
+                .any(|define| define.split_once('=').is_some_and(|(_, value)| is_untrackable(value.as_bytes()))),
         }
     }
 
     /// Observes `files` and their lookups, and returns the graph of those with relative paths.
     pub fn observe(&self, files: &[PathBuf], observer: &mut Observer) -> IncludeGraph {
+        if self.defines_read_the_clock {
+            observer.never_reuse();
+        }
         let mut lookup = Lookup { search: self, observer, angled: FxHashMap::default() };
         let mut graph = IncludeGraph::default();
         let mut explained = FxHashSet::default();
@@ -69,7 +78,7 @@ impl SearchPath {
         for file in files {
             let text = std::fs::read(file).unwrap_or_default();
             lookup.observer.file(file);
-            if UNTRACKABLE.iter().any(|word| mentions_in_code(&text, word)) {
+            if is_untrackable(&text) {
                 lookup.observer.never_reuse();
             }
             for directive in directives(&text) {
@@ -146,12 +155,13 @@ fn line_before(text: &[u8]) -> &[u8] {
     &text[memrchr(b'\n', text).map_or(0, |newline| newline + 1)..]
 }
 
-/// Comments in the toolkit's headers mention the date macros, and must not switch caching off.
-fn mentions_in_code(text: &[u8], word: &str) -> bool {
-    memmem::find_iter(text, word).any(|offset| {
-        let line = line_before(&text[..offset]).trim_ascii_start();
-        !line.starts_with(b"//") && !(line.starts_with(b"* ") && memchr(b'=', line).is_none())
-    })
+/// Whether text makes the output depend on the clock, or on a file that cannot be tracked.
+fn is_untrackable(text: &[u8]) -> bool {
+    let has_any =
+        |text: &[u8], words: [&str; 3]| words.iter().any(|word| memmem::find(text, word.as_bytes()).is_some());
+    // A comment that mentions the clock must not switch caching off.
+    has_any(text, EMBEDDING_DIRECTIVES)
+        || (has_any(text, CLOCK_MACROS) && without_comments(text).is_none_or(|code| has_any(&code, CLOCK_MACROS)))
 }
 
 /// Whether a directive after `before` is outside comments and conditions, an include guard aside.

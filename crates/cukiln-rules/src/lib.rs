@@ -11,6 +11,7 @@ mod diagnostics;
 mod execution;
 mod expand;
 mod graph;
+mod host_link;
 mod layering;
 mod library;
 mod link;

@@ -132,7 +132,6 @@ pub fn set_limits(eval: &mut Evaluator) -> Result<()> {
 }
 
 /// Puts a Starlark error at the user's own line, and says how it was reached.
-
 pub fn explain(error: starlark::Error) -> anyhow::Error {
     let frames = error.call_stack().frames.iter().filter_map(|frame| frame.location.as_ref());
     let mut lines: Vec<_> =

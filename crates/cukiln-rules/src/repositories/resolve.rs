@@ -49,7 +49,7 @@ impl Tools<'_> {
         for library in libraries.iter().map(|stem| Library::named(stem)) {
             let path = match places.iter().chain([toolkit]).find_map(|place| place.find_library(library)) {
                 Some(path) => path,
-                None if library.stem == "cuda" => self.driver_stub(stubs)?,
+                None if library.linkage == Linkage::Stub => self.stub(library.stem, stubs)?,
                 None => {
                     let (component, root) = (components.first().unwrap_or(&""), toolkit.root.display());
                     let problem = Problem::new(format!(
@@ -65,17 +65,20 @@ impl Tools<'_> {
         Ok(resolved)
     }
 
-    /// Wheels have no stub of the driver, so one is made with every function that its headers name.
-    pub(crate) fn driver_stub(&self, directory: &Path) -> Result<PathBuf> {
+    /// Wheels have no stubs of the driver's libraries, so one is made with every function that the headers name.
+    fn stub(&self, stem: &str, directory: &Path) -> Result<PathBuf> {
+        let (headers, prefix) = if stem == "cuda" { (&DRIVER_HEADERS[..], "cu") } else { (&["nvml.h"][..], "nvml") };
         let toolkit = self.toolkit()?;
         let mut names = BTreeSet::new();
-        for header in DRIVER_HEADERS.iter().filter_map(|name| toolkit.find_header(name)) {
+        for header in headers.iter().filter_map(|name| toolkit.find_header(name)) {
             let text = fs_err::read_to_string(header)?;
-            let code = text.lines().filter(|line| line.contains("CUDAAPI") || line.trim_start().starts_with('#'));
+            let code = text.lines().filter(|line| {
+                line.contains("CUDAAPI") || line.contains("DECLDIR") || line.trim_start().starts_with('#')
+            });
             let words = code.flat_map(|line| line.split(|it: char| !it.is_ascii_alphanumeric() && it != '_'));
             names.extend(
                 words
-                    .filter(|word| word.strip_prefix("cu").is_some_and(|it| it.starts_with(char::is_uppercase)))
+                    .filter(|word| word.strip_prefix(prefix).is_some_and(|it| it.starts_with(char::is_uppercase)))
                     .map(str::to_owned),
             );
         }
@@ -86,12 +89,12 @@ impl Tools<'_> {
         source.extend(names.iter().map(|name| format!("int {name}(void) __attribute__((alias(\"stub\")));\n")));
         let outcome = self.engine.run(&Step {
             kind: "driver stub",
-            subject: "libcuda.so".into(),
+            subject: format!("lib{stem}.so"),
             program: self.host()?.c.program.clone(),
             args: strings([
                 "-shared",
                 "-fPIC",
-                "-Wl,-soname,libcuda.so.1",
+                &format!("-Wl,-soname,lib{stem}.so.1"),
                 &in_step_dir("stub.c"),
                 "-o",
                 &in_step_dir(RESULT),
@@ -100,7 +103,7 @@ impl Tools<'_> {
             outputs: vec![RESULT.into()],
             ..Step::default()
         })?;
-        let path = directory.join("libcuda.so");
+        let path = directory.join(format!("lib{stem}.so"));
         self.engine.publish(&result_of(outcome, Problem::new("cannot make a stub of the driver"))?, &path)?;
         Ok(path)
     }

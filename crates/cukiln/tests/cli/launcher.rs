@@ -57,6 +57,13 @@ fn a_source_that_reads_the_clock_or_embeds_a_file_is_not_reused() {
     project.cukiln("nvcc -ptx time.cu").ok();
     assert_eq!(project.cukiln("nvcc -ptx time.cu").ok().ran("preprocess"), 1);
 
+    project.write("time.cu", "// __TIME__\n__device__ char built[] = STAMP;\n");
+    for (define, passes) in [("__DATE__", 1), ("\"fixed\"", 0)] {
+        let compile = format!("nvcc -ptx time.cu -DSTAMP={define}");
+        project.cukiln(&compile).ok();
+        assert_eq!(project.cukiln(&compile).ok().ran("preprocess"), passes);
+    }
+
     project.write("embeds.cu", "asm(\".data; .incbin \\\"data\\\"; .text\");\n");
     project.cukiln("nvcc -c embeds.cu").ok();
     let first = project.read("embeds.o");

@@ -48,7 +48,8 @@ impl Graph {
             } else {
                 Rule::CcLibrary
             };
-            let deps = (0..index).filter_map(|dep| chance(0.45).then(|| (dep, chance(0.4)))).collect();
+            let deps = (0..index).map(|dep| (dep, chance(0.4))).collect::<Vec<_>>();
+            let deps = deps.into_iter().filter(|_| chance(0.45)).collect();
             let [dlink, alwayslink, prebuilt, unused] =
                 [0.35, 0.25, 0.35, 0.6].map(|it| chance(it) && rule == Rule::CudaLibrary);
             Node {
