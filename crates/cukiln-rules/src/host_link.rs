@@ -104,7 +104,7 @@ fn visibility_source(linked: &Linked) -> String {
     for member in &linked.members {
         let Some(id) = &member.module_id else { continue };
         source += &format!(".hidden \"__cudaRegisterLinkedBinary{id}\"\n.hidden \"__fatbinwrap{id}\"\n");
-        source.extend(member.strong_functions.iter().map(|function| format!(".protected \"{function}\"\n")));
+        source.extend(member.bound_symbols.iter().map(|symbol| format!(".protected \"{symbol}\"\n")));
     }
     source
 }

@@ -8,7 +8,7 @@ use cukiln_engine::{Artifact, Digest, Engine, Key};
 use cukiln_toolkit::Code;
 use object::read::archive::ArchiveFile;
 use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef, SymbolKind};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Chosen, Inclusion, Input, fatbin};
 
@@ -95,7 +95,8 @@ pub fn runtime_used_by(engine: &Engine, device_link: &Artifact, runtime: &Path) 
             .is_some_and(|it| registered.contains(&format!("{REGISTRATION_PREFIX}{}", it.module_id)))
     };
     let used = read_input(0, &input[0])?.into_iter().filter(is_used);
-    used.map(|member| Ok(member.chosen(None, engine.artifact(&member.contents(&input)?)?))).collect()
+    used.map(|member| Ok(member.chosen(None, engine.artifact(&member.contents(&input)?)?, &FxHashSet::default())))
+        .collect()
 }
 
 fn read_input(index: usize, input: &Input) -> Result<Vec<Member>> {
@@ -158,9 +159,11 @@ impl Member {
         self.relocatable.as_ref().is_some_and(|it| it.module_id.contains("_cuda_device_runtime_cu_"))
     }
 
-    pub fn chosen(&self, input: Option<usize>, artifact: Artifact) -> Chosen {
+    pub fn chosen(&self, input: Option<usize>, artifact: Artifact, on_device: &FxHashSet<String>) -> Chosen {
         let module_id = self.relocatable.as_ref().map(|it| it.module_id.clone());
-        Chosen { input, name: self.name.clone(), artifact, module_id, strong_functions: self.strong_functions.clone() }
+        let twins = self.symbols.iter().flat_map(|host| &host.defined).filter(|name| on_device.contains(*name));
+        let bound_symbols = self.strong_functions.iter().chain(twins).cloned().collect();
+        Chosen { input, name: self.name.clone(), artifact, module_id, bound_symbols }
     }
 
     pub fn codes(&self) -> &[Code] {

@@ -66,7 +66,8 @@ pub struct Chosen {
     pub artifact: Artifact,
     /// Present if it holds relocatable device code.
     pub module_id: Option<String>,
-    pub strong_functions: Vec<String>,
+    /// Its host symbols that lead to its device code: its own functions, and the twins of device symbols.
+    pub bound_symbols: Vec<String>,
 }
 
 pub struct Linked {
@@ -122,17 +123,22 @@ pub fn device_link(nvcc: &Nvcc, request: &Request, observer: &mut Observer) -> R
         return Err(symbols.explain(&messages, &linked)?.unwrap_or_else(unexplained).into());
     };
     let is_passed_singly = |index: &usize| inputs_with_device_code.binary_search(&members[*index].input).is_ok();
-    let describe = |index: usize| Ok(members[index].chosen(Some(members[index].input), symbols.artifact(index)?));
+    let definitions = linked.iter().map(|&index| Ok(symbols.of(index)?.defined.clone()));
+    let device_definitions = definitions.collect::<Result<Vec<_>>>()?.concat();
+    // What LTO IR defines is known only roughly, and the linked code says it exactly.
+    let twins = if archs.uses_lto { symbols::in_linked_code(&object.read()?)? } else { device_definitions.clone() };
+    let twins = twins.into_iter().collect();
+    let describe =
+        |index: usize| Ok(members[index].chosen(Some(members[index].input), symbols.artifact(index)?, &twins));
     let mut passed: Vec<_> = chosen.into_iter().filter(is_passed_singly).map(describe).collect::<Result<_>>()?;
     passed.extend(members::runtime_used_by(nvcc.engine, &object, request.device_runtime)?);
-    let definitions = linked.iter().map(|&index| Ok(symbols.of(index)?.defined.clone()));
     // Linking some inputs without LTO is what was asked for, and no news.
     let news = messages.split_inclusive('\n').filter(|line| !line.contains("doing partial LTO"));
     Ok(Some(Linked {
         object,
         members: passed,
         inputs_with_device_code,
-        device_definitions: definitions.collect::<Result<Vec<_>>>()?.concat(),
+        device_definitions,
         dropped_ptx: archs.dropped_ptx,
         messages: demangle_all(&news.collect::<String>()),
     }))

@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use anyhow::Result;
 use cukiln_engine::{Artifact, Step, in_step_dir, run_graph};
 use cukiln_toolkit::{Arch, ArchList, Code, CodeKind};
-use object::{Object, ObjectSection};
+use object::{Object, ObjectSection, ObjectSymbol};
 
 use super::members::{Member, RELOCATABLE_SECTION, Symbols, global_symbols};
 use super::{Failure, Input, Request, fatbin};
@@ -170,6 +170,17 @@ impl<'a> DeviceSymbols<'a> {
         }
         Ok(None)
     }
+}
+
+/// Every symbol in the machine code that a device link's object holds.
+pub fn in_linked_code(device_link: &[u8]) -> Result<Vec<String>> {
+    let section = object::File::parse(device_link)?.section_by_name(".nv_fatbin").map(|it| it.data()).transpose()?;
+    let section = section.unwrap_or_default();
+    let mut names = Vec::new();
+    for cubin in fatbin::codes(section).into_iter().filter_map(|code| fatbin::unpack(section, code)) {
+        names.extend(object::File::parse(&*cubin)?.symbols().filter_map(|it| it.name().ok().map(str::to_owned)));
+    }
+    Ok(names)
 }
 
 fn is_provided(symbol: &str) -> bool {

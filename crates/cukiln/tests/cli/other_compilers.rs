@@ -23,6 +23,13 @@ fn conda_forges_toolkit_links_every_shape_and_keeps_the_promise() {
     let project = with_cuda_12_9(cases("conda"));
     project.cukiln(&format!("build {SHAPES}")).ok();
     assert_eq!(device_definitions(&project.read("cukiln-bin/lto_diamond/test"), "counter"), 1);
+    // Before CUDA 13 a device variable's host twin is exported, and another library's could take its place.
+    for archs in ["sm_90", "lto_90"] {
+        project.cukiln(&format!("build //two_shared_libraries:left_shared --archs={archs}")).ok();
+        let table =
+            project.run("readelf", &["-W", "--dyn-syms", "cukiln-bin/two_shared_libraries/libleft_shared.so"]).stdout;
+        assert!(table.lines().any(|line| line.ends_with(" counter") && line.contains("PROTECTED")), "{table}");
+    }
     for seed in 0..3 {
         Graph::random(seed).build_in(&with_cuda_12_9(Project::new("conda-graph")));
     }
