@@ -45,7 +45,15 @@ impl Libraries {
 
 fn is_standard(directory: &Path, name: &str) -> bool {
     let listed = |list: &str, word| list.split_whitespace().any(|it| it == word);
-    directory.iter().rev().take(5).any(|part| part == "c++" || part == "gcc" || part == "clang")
+    let parts: Vec<_> = directory.iter().filter_map(|part| part.to_str()).collect();
+    let is_compilers_own = |start: usize| match parts[start..] {
+        ["include", "c++", ..] | ["include", _, "c++", ..] => true,
+        ["lib" | "lib64", "gcc" | "gcc-cross", _, _, last] | ["lib" | "lib64", "clang", _, last] => {
+            last.starts_with("include")
+        }
+        _ => false,
+    };
+    (0..parts.len()).any(is_compilers_own)
         || match name.split_once('/') {
             Some((first, _)) => listed(C_LIBRARY_DIRECTORIES, first),
             None => name.strip_suffix(".h").is_some_and(|stem| listed(C_LIBRARY_HEADERS, stem)),

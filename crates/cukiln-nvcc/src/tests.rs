@@ -59,6 +59,9 @@ fn third_party_headers_beside_the_libraries_are_user_code() {
     assert_eq!(["c++/12/vector", "stdio.h", "bits/types.h"].map(origin), [Origin::System; 3]);
     assert_eq!(["cuda_fp16.h", "crt/host_config.h"].map(origin), [Origin::Toolkit; 2]);
     assert_eq!(["eigen3/Eigen/Core", "curl/curl.h", "zlib.h", "../../home/cuda.h"].map(origin), [Origin::User; 4]);
+    let environment = Libraries::new(&[], &["/envs/clang/include".into(), "/envs/clang/lib/clang/20/include".into()]);
+    assert_eq!(environment.origin_of(Path::new("/envs/clang/include/zlib.h")), Origin::User);
+    assert_eq!(environment.origin_of(Path::new("/envs/clang/lib/clang/20/include/stddef.h")), Origin::System);
 }
 
 proptest! {

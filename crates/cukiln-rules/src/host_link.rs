@@ -66,7 +66,7 @@ impl Execution<'_> {
         args.extend(spec.host_flags.iter().cloned());
         for (linkage, path) in &spec.toolkit_libraries {
             run_path.extend(path.parent().filter(|_| *linkage == Linkage::Shared).map(text));
-            args.push(text(path));
+            args.extend(toolkit_library_flags(*linkage, path));
         }
         if !spec.toolkit_libraries.is_empty() {
             args.extend(self.toolkit_dirs(spec)?.iter().map(|directory| format!("-L{}", text(directory))));
@@ -107,4 +107,12 @@ fn visibility_source(linked: &Linked) -> String {
         source.extend(member.bound_symbols.iter().map(|symbol| format!(".protected \"{symbol}\"\n")));
     }
     source
+}
+
+/// A shared library is kept even if the program calls nothing in it, since another may load it by name.
+pub(crate) fn toolkit_library_flags(linkage: Linkage, path: &Path) -> Vec<String> {
+    match linkage {
+        Linkage::Shared => strings(["-Wl,--push-state,--no-as-needed", &path.to_string_lossy(), "-Wl,--pop-state"]),
+        Linkage::Static | Linkage::Stub => strings([&path.to_string_lossy()]),
+    }
 }

@@ -7,6 +7,7 @@ use indexmap::IndexSet;
 
 use super::table::{self, Package, Row};
 use super::{ToolkitRepositories, build_file_of, extra_deps};
+use crate::host_link::toolkit_library_flags;
 use crate::{Problem, Tools};
 
 /// Marks a folder as one that an export may replace.
@@ -91,7 +92,7 @@ impl Writer<'_> {
     }
 
     fn declare(&mut self, row: &Row, package: &Package) -> Result<String> {
-        let name = row.name;
+        let name = &row.name;
         if !row.files.is_empty() {
             let links: Vec<_> = row.files.iter().map(|path| format!("_files/{name}/{path}")).collect();
             for (link, path) in links.iter().zip(&row.files) {
@@ -105,10 +106,10 @@ impl Writer<'_> {
         let prefixed = row.prefixes.iter().map(|prefix| (resolved.include_dirs[0].clone(), *prefix));
         let headers = plain.chain(prefixed).map(|it| format!(":headers_include{}", self.headers.insert_full(it).0));
         let deps: IndexSet<_> = headers.chain(extra_deps(row, package).into_iter().map(str::to_owned)).collect();
-        let paths = resolved.libraries.iter().map(|(_, _, path)| path.display().to_string());
+        let paths = resolved.libraries.iter().flat_map(|(_, linkage, path)| toolkit_library_flags(*linkage, path));
         let run_path = resolved.run_path.iter().map(|directory| format!("-Wl,-rpath,{}", directory.display()));
         let system = SYSTEM_LIBRARIES.iter().filter(|_| !resolved.libraries.is_empty());
-        let linkopts: IndexSet<_> =
+        let linkopts: Vec<_> =
             paths.chain(run_path).chain(row.linkopts.iter().chain(system).map(|it| it.to_string())).collect();
         // Bazel expands Make variables in link options, and then splits them as a shell would.
         let linkopts =

@@ -1,7 +1,10 @@
 //! Reads `targets.txt`.
 
+use cukiln_toolkit::{Library, Linkage};
+
+#[derive(Default)]
 pub struct Row {
-    pub name: &'static str,
+    pub name: String,
     pub components: Vec<&'static str>,
     pub libraries: Vec<&'static str>,
     pub prefixes: Vec<&'static str>,
@@ -29,8 +32,8 @@ pub fn packages() -> Vec<Package> {
             [names, components, ref words @ ..] => (names, components, Vec::new(), words.to_vec()),
             _ => unreachable!("every row has a name and a component"),
         };
-        let row = |name| Row {
-            name,
+        let row = |name: &str| Row {
+            name: name.to_owned(),
             components: components.split(',').collect(),
             libraries: words.iter().copied().filter(|word| !word.starts_with('-') && !word.contains('=')).collect(),
             prefixes: words.iter().filter_map(|word| word.strip_prefix("under=")).collect(),
@@ -39,5 +42,25 @@ pub fn packages() -> Vec<Package> {
         };
         packages.last_mut().expect("rows follow a heading").rows.extend(names.split(',').map(row));
     }
+    packages.iter_mut().filter(|package| package.repository == "cuda").for_each(add_building_blocks);
     packages
+}
+
+/// rules_cuda also names each library file by itself: `cublas_so`, `cublas_lib`, `cudart_static_a`.
+fn add_building_blocks(package: &mut Package) {
+    let libraries: Vec<_> =
+        package.rows.iter().flat_map(|row| row.libraries.iter().map(|stem| (*stem, row.components.clone()))).collect();
+    for (stem, components) in libraries {
+        let suffixes = if Library::named(stem).linkage == Linkage::Static { &["a"][..] } else { &["so", "lib"] };
+        for name in suffixes.iter().map(|suffix| format!("{stem}_{suffix}")) {
+            if package.rows.iter().all(|row| row.name != name) {
+                package.rows.push(Row {
+                    name,
+                    components: components.clone(),
+                    libraries: vec![stem],
+                    ..Row::default()
+                });
+            }
+        }
+    }
 }
