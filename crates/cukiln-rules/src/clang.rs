@@ -14,10 +14,6 @@ use crate::tools::cuda_flag;
 use crate::{Analysis, Problem};
 
 impl Analysis<'_> {
-    pub(crate) fn compiles_cuda_with_clang(&self) -> Result<bool> {
-        Ok(cuda_flag(self.workspace, "compiler")? == ["clang"] || self.workspace.configuration.asks_xla_for_clang())
-    }
-
     pub(crate) fn clang_args(
         &self,
         target: &Target,

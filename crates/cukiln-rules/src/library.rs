@@ -92,7 +92,7 @@ impl Analysis<'_> {
                 self.uses_default_arch |= archs.is_empty();
                 let is_relocatable = target.is_set("rdc") || target.kind == RuleKind::CudaObjects || archs.has_lto();
                 extension = if is_relocatable { "rdc.o" } else { "o" };
-                if self.compiles_cuda_with_clang()? {
+                if self.workspace.configuration.compiles_cuda_with_clang() {
                     language = Language::CudaByClang;
                     // clang would otherwise tell compiles apart by their absolute paths.
                     args.push(format!("-cuid={}:{}", target.label, source.path.display()));

@@ -38,7 +38,9 @@ impl<'e> Tools<'e> {
     pub fn new(engine: &'e Engine, toolkits: Arc<Toolkits>, configuration: &Configuration) -> Self {
         let (clang, plain_host, cuda_host, supported_archs) = Default::default();
         let requested_compiler = configuration.variable("CC");
-        let allows_any_compiler = configuration.features.iter().any(|it| it == "nvcc_allow_unsupported_compiler");
+        // When clang compiles the CUDA, nvcc gives the host compiler only the small stub of a device link.
+        let allows_any_compiler = configuration.compiles_cuda_with_clang()
+            || configuration.features.iter().any(|it| it == "nvcc_allow_unsupported_compiler");
         Self {
             engine,
             toolkits,

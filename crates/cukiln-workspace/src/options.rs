@@ -65,8 +65,9 @@ impl Configuration {
         switches.iter().all(|flag| self.given(flag).and_then(parse_bool) != Some(false))
     }
 
-    pub fn asks_xla_for_clang(&self) -> bool {
-        self.given("@local_config_cuda//:cuda_compiler") == Some("clang") || self.has("define", "using_cuda_clang=true")
+    pub fn compiles_cuda_with_clang(&self) -> bool {
+        let flags = ["@rules_cuda//cuda:compiler", "@local_config_cuda//:cuda_compiler"];
+        flags.iter().any(|flag| self.given(flag) == Some("clang")) || self.has("define", "using_cuda_clang=true")
     }
 
     /// Whether an entry in the `values` of a `config_setting` holds.

@@ -38,7 +38,7 @@ fn conda_forges_toolkit_links_every_shape_and_keeps_the_promise() {
 
 #[test]
 fn clang_compiles_host_code_and_cuda_with_relocatable_code() {
-    let clang = conda_environment("clang", &["clangxx=20"]).join("bin/clang");
+    let clang = conda_environment("clang", &["clangxx=19"]).join("bin/clang");
     let project = with_cuda_12_9(cases("clang"));
     let as_host = format!("--repo_env=CC={}", clang.display());
     assert!(!project.cukiln(&format!("build //diamond:test --verify {as_host}")).ok().noted("run whole"));
