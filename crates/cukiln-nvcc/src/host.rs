@@ -72,6 +72,14 @@ pub(crate) fn observe_path_lookup(program: &str, observer: &mut Observer) {
     }
 }
 
+/// The values of a host compiler's flag, written as `-lx` or as `-l x`.
+pub fn flag_values<'f>(flags: &'f [String], name: &'f str) -> impl Iterator<Item = &'f str> {
+    flags.iter().enumerate().filter_map(move |(index, flag)| match flag.strip_prefix(name)? {
+        "" => flags.get(index + 1).map(String::as_str),
+        joined => Some(joined),
+    })
+}
+
 pub(crate) fn check_flags(args: &[String]) -> Result<(), Unsupported> {
     let is_untracked = |arg: &&String| {
         *arg == "-v" || UNTRACKED_FLAG_PREFIXES.split_whitespace().any(|prefix| arg.starts_with(prefix))

@@ -10,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::arch_tests::without_comments;
+use crate::host::flag_values;
 use crate::libraries::normalise;
 
 const CLOCK_MACROS: [&str; 3] = ["__DATE__", "__TIME__", "__TIMESTAMP__"];
@@ -44,12 +45,7 @@ pub struct SearchPath {
 
 impl SearchPath {
     pub fn new(args: &[String], compiler_dirs: &[PathBuf]) -> Self {
-        let values = |flag: &'static str| {
-            args.iter().enumerate().filter_map(move |(index, arg)| match arg.strip_prefix(flag)? {
-                "" => args.get(index + 1).cloned(),
-                joined => Some(joined.to_owned()),
-            })
-        };
+        let values = |flag: &'static str| flag_values(args, flag);
         let user_dirs = values("-I").chain(values("-isystem")).map(PathBuf::from);
         Self {
             quote_dirs: values("-iquote").map(PathBuf::from).collect(),
@@ -57,7 +53,7 @@ impl SearchPath {
                 .chain(compiler_dirs.iter().cloned())
                 .chain(values("-idirafter").map(PathBuf::from))
                 .collect(),
-            forced: values("-include").collect(),
+            forced: values("-include").map(str::to_owned).collect(),
             defines_read_the_clock: values("-D")
                 .any(|define| define.split_once('=').is_some_and(|(_, value)| is_untrackable(value.as_bytes()))),
         }

@@ -17,7 +17,7 @@ mod shell;
 pub use command_line::CommandLine;
 pub use compile::{Compiled, Nvcc, Unsupported, WorkingDirectory};
 pub use depfile::parse_depfile;
-pub use host::{HostCompiler, environment_key};
+pub use host::{HostCompiler, environment_key, flag_values};
 pub use includes::{Include, IncludeGraph};
 pub use libraries::normalise;
 pub use plan::{Command, Plan, RESULT, Role};

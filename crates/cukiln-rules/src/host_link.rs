@@ -65,7 +65,7 @@ impl Execution<'_> {
         }
         args.extend(spec.host_flags.iter().cloned());
         for (linkage, path) in &spec.toolkit_libraries {
-            run_path.extend(path.parent().filter(|_| *linkage == Linkage::Shared).map(text));
+            run_path.extend(run_directory(*linkage, path).map(text));
             args.extend(toolkit_library_flags(*linkage, path));
         }
         if !spec.toolkit_libraries.is_empty() {
@@ -115,4 +115,9 @@ pub(crate) fn toolkit_library_flags(linkage: Linkage, path: &Path) -> Vec<String
         Linkage::Shared => strings(["-Wl,--push-state,--no-as-needed", &path.to_string_lossy(), "-Wl,--pop-state"]),
         Linkage::Static | Linkage::Stub => strings([&path.to_string_lossy()]),
     }
+}
+
+/// Where a program finds a toolkit library when it runs. A stub must never be found.
+pub(crate) fn run_directory(linkage: Linkage, path: &Path) -> Option<&Path> {
+    path.parent().filter(|_| linkage == Linkage::Shared)
 }

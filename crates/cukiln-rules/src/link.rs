@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use cukiln_engine::{Artifact, Key, Observer, Outcome};
 use cukiln_nvcc::link::{self, Failure, Inclusion, Input, Linked, Request};
-use cukiln_nvcc::{RESULT, environment_key};
+use cukiln_nvcc::{RESULT, environment_key, flag_values};
 use cukiln_toolkit::Library;
 use serde::{Deserialize, Serialize};
 
@@ -259,14 +259,6 @@ impl Execution<'_> {
             self.reporter.warning(&self.graph.nodes[task.owner].problem(message).hint(hint));
         }
     }
-}
-
-/// The values of `-lx` and of `-l x`.
-fn flag_values<'f>(flags: &'f [String], name: &'f str) -> impl Iterator<Item = &'f str> {
-    flags.iter().enumerate().filter_map(move |(index, flag)| match flag.strip_prefix(name)? {
-        "" => flags.get(index + 1).map(String::as_str),
-        joined => Some(joined),
-    })
 }
 
 /// The symbols that `-u` and `--undefined` ask for.

@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 
 use super::table::{self, Package, Row};
 use super::{ToolkitRepositories, build_file_of, extra_deps};
-use crate::host_link::toolkit_library_flags;
+use crate::host_link::{run_directory, toolkit_library_flags};
 use crate::{Problem, Tools};
 
 /// Marks a folder as one that an export may replace.
@@ -107,7 +107,8 @@ impl Writer<'_> {
         let headers = plain.chain(prefixed).map(|it| format!(":headers_include{}", self.headers.insert_full(it).0));
         let deps: IndexSet<_> = headers.chain(extra_deps(row, package).into_iter().map(str::to_owned)).collect();
         let paths = resolved.libraries.iter().flat_map(|(_, linkage, path)| toolkit_library_flags(*linkage, path));
-        let run_path = resolved.run_path.iter().map(|directory| format!("-Wl,-rpath,{}", directory.display()));
+        let directories = resolved.libraries.iter().filter_map(|(_, linkage, path)| run_directory(*linkage, path));
+        let run_path = directories.map(|directory| format!("-Wl,-rpath,{}", directory.display()));
         let system = SYSTEM_LIBRARIES.iter().filter(|_| !resolved.libraries.is_empty());
         let linkopts: Vec<_> =
             paths.chain(run_path).chain(row.linkopts.iter().chain(system).map(|it| it.to_string())).collect();

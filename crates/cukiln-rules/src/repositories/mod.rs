@@ -180,7 +180,7 @@ impl ToolkitRepositories {
             }
             XLA => {
                 text += include_str!("xla_settings.BUILD");
-                let (version, Version(major, _)) = (self.version()?, self.version()?);
+                let version @ Version(major, _) = self.version()?;
                 let root = if self.is_configured() {
                     self.toolkits.toolkit()?.root.display().to_string()
                 } else {

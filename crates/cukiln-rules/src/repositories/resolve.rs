@@ -18,8 +18,6 @@ pub struct Resolved {
     /// The first holds the first component's headers.
     pub include_dirs: Vec<PathBuf>,
     pub libraries: Vec<(String, Linkage, PathBuf)>,
-    /// Where the libraries load others from when they run.
-    pub run_path: Vec<PathBuf>,
 }
 
 impl Tools<'_> {
@@ -59,7 +57,7 @@ impl Tools<'_> {
                     return Err(problem.hint("wheels have few static libraries; NVIDIA's installer and redistributable archives have them all").into());
                 }
             };
-            resolved.run_path.extend(path.parent().filter(|_| library.linkage == Linkage::Shared).map(Path::to_owned));
+
             resolved.libraries.push((library.stem.to_owned(), library.linkage, path));
         }
         Ok(resolved)
