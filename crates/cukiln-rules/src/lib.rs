@@ -4,6 +4,7 @@
 //! paths are relative to the workspace's root, which must be the working directory.
 
 mod analysis;
+pub mod bazel;
 mod clang;
 mod compile_commands;
 mod compile_flags;

@@ -11,6 +11,7 @@ mod module_file;
 mod options;
 mod package;
 mod pattern;
+mod remote_options;
 mod starlark_api;
 mod starlark_values;
 mod workspace;

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::bazelrc::{self, Line};
-use crate::{Label, PackageId, Problem};
+use crate::{Label, PackageId, Problem, remote_options};
 
 /// Bazel's options that change no output. Each is a prefix, and one that ends in `=` takes a value.
 const WITHOUT_EFFECT: &str = "announce_rc bes_ build_event_ check_direct_dependencies= color= curses= disk_cache= \
@@ -95,6 +95,10 @@ pub struct Options {
     pub jobs: Option<usize>,
     pub keep_going: bool,
     pub verify: bool,
+    pub explain: bool,
+    pub timings: bool,
+    /// The options for a remote cache or executor, by name, in order.
+    pub remote: Vec<(String, String)>,
     pub test_args: Vec<String>,
     /// `--test_output=all`.
     pub shows_all_test_output: bool,
@@ -169,7 +173,9 @@ impl Parser<'_> {
                     continue;
                 }
             };
-            if !self.apply_switch(name, joined)? {
+            if let Some(option) = remote_options::take(name, joined, &mut rest)? {
+                self.options.remote.push(option);
+            } else if !self.apply_switch(name, joined)? {
                 let mut value = || {
                     let value = joined.or_else(|| rest.next().map(String::as_str));
                     value.ok_or_else(|| Problem::new(format!("`{arg}` needs a value")))
@@ -196,6 +202,8 @@ impl Parser<'_> {
         let switch = match bare {
             "keep_going" => &mut self.options.keep_going,
             "verify" => &mut self.options.verify,
+            "explain" => &mut self.options.explain,
+            "timings" => &mut self.options.timings,
             "enable_platform_specific_config" => &mut self.uses_platform_config,
             _ => return Ok(WITHOUT_EFFECT.split_whitespace().any(|prefix| bare.starts_with(prefix))),
         };

@@ -59,7 +59,7 @@ pub fn run(goal: Goal, args: &[String], jobserver: Option<jobserver::Client>) ->
     let slots = jobserver.filter(|_| options.jobs.is_none()).map_or(Jobs::Count(jobs), Jobs::Jobserver);
     let build = Build { goal, root, typed_in, options, jobs, terminal: terminal.clone() };
     let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
-        let engine = session::start_engine(&cache, slots, terminal)?;
+        let engine = session::start_engine(&cache, slots, terminal, &build.options.remote)?;
         let configuration = &build.options.configuration;
         let repositories =
             ToolkitRepositories::new(settings, Some(&build.root), configuration, move |line| reporting.line(line))?;

@@ -81,7 +81,7 @@ impl<'a> Launch<'a> {
             (None, Some(0)) => Jobs::Count(session::cores()),
             (None, threads) => Jobs::Count(threads.unwrap_or(1)),
         };
-        let engine = session::start_engine(&session::cache_directory()?, jobs, log)?;
+        let engine = session::start_engine(&session::cache_directory()?, jobs, log, &[])?;
         let nvcc = Nvcc {
             engine: &engine,
             program: program.to_owned(),

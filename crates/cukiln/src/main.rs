@@ -1,5 +1,6 @@
 //! Arguments, progress and messages.
 
+mod bazel;
 mod build;
 mod cache;
 mod doctor;
@@ -35,6 +36,9 @@ Options (also read from .bazelrc, in Bazel's spellings):
       --config=NAME         Apply the lines 'build:NAME' of .bazelrc
       --cuda_version=X.Y    Install and use this release, not the machine's toolkit
       --verify              Also compile with no shortcut and no cache, and compare
+      --explain             Say why each step ran
+      --timings             Write a page and a Chrome trace that show where the time went
+      --remote_cache=URL    Share results through a server; --remote_executor=URL also runs steps there
       --@rules_cuda//cuda:FLAG=VALUE, --copt, --cxxopt, --linkopt, --define, --features";
 
 /// A fast CUDA build system
@@ -65,6 +69,9 @@ enum Command {
     /// Look after the cache
     #[command(subcommand)]
     Cache(CacheCommand),
+    /// What the rule set for Bazel calls
+    #[command(subcommand, hide = true)]
+    Bazel(bazel::Command),
 }
 
 #[derive(Args)]
@@ -125,6 +132,7 @@ fn main() -> ExitCode {
         Command::Toolkit(command) => toolkit::run(command),
         Command::Doctor(_) => doctor::run(&raw()),
         Command::Cache(command) => cache::run(command),
+        Command::Bazel(command) => bazel::run(command),
         Command::Nvcc => unreachable!("the launcher has taken it"),
     };
     let exit = result.unwrap_or_else(|error| {

@@ -26,7 +26,12 @@ pub fn cores() -> usize {
 }
 
 /// Opens the store. From here on, a signal cancels the engine's steps instead of ending the process under them.
-pub fn start_engine(cache: &std::path::Path, jobs: Jobs, listener: Arc<dyn Listener>) -> Result<Arc<Engine>> {
+pub fn start_engine(
+    cache: &std::path::Path,
+    jobs: Jobs,
+    listener: Arc<dyn Listener>,
+    _remote_options: &[(String, String)],
+) -> Result<Arc<Engine>> {
     let store = Store::open(cache).context("cannot open the cache; `CUKILN_CACHE_DIR` can move it")?;
     store.keep_within(cache_limit()?)?;
     let engine = Arc::new(Engine::new(store, jobs, listener)?);

@@ -26,7 +26,7 @@ impl Surroundings {
     }
 
     pub fn engine(&self, listener: Arc<dyn Listener>) -> Result<Arc<Engine>> {
-        session::start_engine(&session::cache_directory()?, Jobs::Count(session::cores()), listener)
+        session::start_engine(&session::cache_directory()?, Jobs::Count(session::cores()), listener, &[])
     }
 
     pub fn tools<'e>(&self, engine: &'e Engine) -> Tools<'e> {

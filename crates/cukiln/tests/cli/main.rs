@@ -3,12 +3,15 @@
 mod build_files;
 mod building;
 mod gpu;
+mod integrations;
 mod launcher;
 mod linking;
 mod other_compilers;
 mod promise;
 mod random_graphs;
 mod redist;
+mod remote;
 mod repositories;
 mod support;
 mod toolkits;
+mod workspaces;

@@ -1,0 +1,1 @@
+//! The actions of the rule set for Bazel.

@@ -1,0 +1,1 @@
+//! cukiln inside other build tools.

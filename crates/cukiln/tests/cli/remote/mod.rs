@@ -1,0 +1,1 @@
+//! A remote cache and remote execution.

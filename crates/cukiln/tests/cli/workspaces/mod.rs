@@ -1,0 +1,1 @@
+//! Workspaces as Bazel users write them.
