@@ -1,5 +1,6 @@
 //! The processes that are running, so that a cancelled build leaves none behind.
 
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 use std::sync::Mutex;
 
@@ -20,9 +21,10 @@ struct State {
 }
 
 impl Children {
-    pub fn run(&self, command: &mut Command) -> Result<ExitStatus> {
+    /// Also gives the peak memory of the largest process among it and its children, in bytes.
+    pub fn run(&self, command: &mut Command) -> Result<(ExitStatus, u64)> {
         self.check()?;
-        let mut child = command.spawn().with_context(|| format!("cannot run `{}`", command.get_program().display()))?;
+        let child = command.spawn().with_context(|| format!("cannot run `{}`", command.get_program().display()))?;
         let pid = Pid::from_child(&child);
         {
             let mut state = self.0.lock().unwrap();
@@ -34,9 +36,13 @@ impl Children {
         // Left unreaped until it is off the list, so that its id cannot pass to another process while it is on it.
         rustix::io::retry_on_intr(|| waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT))?;
         self.0.lock().unwrap().running.retain(|&running| running != pid);
-        let status = child.wait()?;
+        // SAFETY: `rusage` is plain numbers, and both results outlive the call.
+        let (mut status, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
+        if unsafe { libc::wait4(pid.as_raw_pid(), &mut status, 0, &mut usage) } == -1 {
+            return Err(std::io::Error::last_os_error().into());
+        }
         self.check()?;
-        Ok(status)
+        Ok((ExitStatus::from_raw(status), (usage.ru_maxrss as u64) << 10))
     }
 
     pub fn check(&self) -> Result<(), Cancelled> {

@@ -1,4 +1,4 @@
-//! Runs steps, or finds their results in the store.
+//! Runs steps as cores and memory allow, and delivers their outputs.
 
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -8,16 +8,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
 
 use crate::children::Children;
 use crate::files::Files;
-use crate::observe::Observations;
-use crate::slots::Slots;
-use crate::{Artifact, Cancelled, Digest, Jobs, Key, Observer, Outcome, Step, Store};
+use crate::memory::{Need, Reservation};
+use crate::slots::{Slot, Slots};
+use crate::{Artifact, Cancelled, Chain, Cost, Digest, Jobs, Outcome, Step, Store};
 
-/// How many sets of discovered inputs one key remembers, so that switching branches and back still hits.
-const RECORDS_PER_KEY: usize = 8;
+/// What a step is taken to need until it has run once.
+const USUAL_PEAK_BYTES: u64 = 128 << 20;
+const MEMORY_POLL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy)]
 pub enum Event<'a> {
@@ -29,6 +29,14 @@ pub enum Event<'a> {
         kind: &'a str,
         subject: &'a str,
         took: Duration,
+        /// The longest chains of steps that end just before it, and with it.
+        chains: [Chain; 2],
+    },
+    /// No stored result will do, so the step is about to run.
+    Missed {
+        kind: &'a str,
+        subject: &'a str,
+        why: &'a str,
     },
     Reused {
         kind: &'a str,
@@ -50,23 +58,15 @@ pub struct Engine {
     pub(crate) files: Files,
     slots: Slots,
     children: Children,
-    listener: Arc<dyn Listener>,
+    pub(crate) listener: Arc<dyn Listener>,
     /// One lock for each key in use, so that equal work is done once.
-    in_flight: Mutex<FxHashMap<Digest, Arc<Mutex<()>>>>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Record {
-    observations: Observations,
-    stdout: Vec<u8>,
-    stderr: Vec<u8>,
-    outputs: Vec<(String, Digest, bool)>,
+    pub(crate) in_flight: Mutex<FxHashMap<Digest, Arc<Mutex<()>>>>,
 }
 
 impl Engine {
     pub fn new(store: Store, jobs: Jobs, listener: Arc<dyn Listener>) -> io::Result<Self> {
-        let (files, children, in_flight) = Default::default();
-        Ok(Self { store, files, slots: Slots::new(jobs)?, children, listener, in_flight })
+        let (children, in_flight) = Default::default();
+        Ok(Self { store, files: Files::new(), slots: Slots::new(jobs)?, children, listener, in_flight })
     }
 
     pub fn store(&self) -> &Store {
@@ -90,77 +90,68 @@ impl Engine {
         Ok(self.files.digest(&self.store, path)?.0)
     }
 
-    /// Runs a step whose inputs are all declared, unless its result is stored.
-    pub fn run(&self, step: &Step) -> Result<Outcome> {
-        self.cached(&self.key_of(step)?, step.kind, &step.subject, |_| self.execute(step))
+    /// As [`Self::digest`], for a file that this process does not write, and may ask about thousands of times.
+    pub fn tool_digest(&self, path: &Path) -> io::Result<Digest> {
+        self.files.digest_in_snapshot(path).map_or_else(|| self.digest(path), Ok)
     }
 
-    pub fn key_of(&self, step: &Step) -> Result<Key> {
-        let mut key = Key::new("step").text(&step.program).list(&step.args).list(&step.outputs);
-        key = key.list(step.env.iter().flat_map(|(name, value)| [name, value]));
-        key = key.list(step.inputs.iter().map(|(name, _)| name));
-        key = step.inputs.iter().fold(key, |key, (_, input)| key.digest(&input.digest));
-        for tool in [&step.program].into_iter().chain(&step.tools) {
-            key = key.digest(&self.digest(tool)?);
-        }
-        Ok(key)
-    }
-
-    /// Runs a step when a core is free, without looking in the store.
+    /// Runs a step when a core and its memory are free, without looking in the store.
     pub fn execute(&self, step: &Step) -> Result<Outcome> {
-        self.work(step.kind, &step.subject, step.priority, || step.execute(&self.store, &self.children))
-    }
-
-    /// Does work in this process when a core is free. The work must not ask for another core.
-    pub fn work<T>(&self, kind: &str, subject: &str, priority: u32, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let _slot = self.slots.acquire(priority);
-        self.check_cancelled()?;
-        self.listener.hear(Event::Started { kind, subject });
-        let started = Instant::now();
-        let result = work();
-        self.listener.hear(Event::Finished { kind, subject, took: started.elapsed() });
-        result
-    }
-
-    /// Gives the stored outcome for `key` whose observations still hold, or else computes one and stores it.
-    pub fn cached(
-        &self,
-        key: &Key,
-        kind: &str,
-        subject: &str,
-        compute: impl FnOnce(&mut Observer) -> Result<Outcome>,
-    ) -> Result<Outcome> {
-        let key = key.finish();
-        let lock = self.in_flight.lock().unwrap().entry(key).or_default().clone();
-        let _only_user = lock.lock().unwrap();
-        let entry = self.store.read_entry(&key).unwrap_or_default();
-        let mut records: Vec<&[u8]> = postcard::from_bytes(&entry).unwrap_or_default();
-        if let Some(outcome) = records.iter().find_map(|record| self.revive(record)) {
-            self.listener.hear(Event::Reused { kind, subject });
+        let expected = self.last_cost(step.kind, &step.subject);
+        let priority = step.priority.saturating_add(expected.map_or(0, |cost| cost.time.as_millis() as u32));
+        let outcome =
+            self.execute_with(step, priority, Need::Bytes(expected.map_or(USUAL_PEAK_BYTES, |cost| cost.peak_bytes)))?;
+        if !outcome.was_killed() {
             return Ok(outcome);
         }
-        let mut observer = Observer::start(self);
-        let outcome = compute(&mut observer)?;
-        if outcome.succeeded()
-            && let Some(record) = observer.finish().and_then(|observations| encode(observations, &outcome))
-        {
-            outcome.outputs.values().try_for_each(|output| self.store.add_blob(output))?;
-            records.truncate(RECORDS_PER_KEY - 1);
-            self.store.write_entry(&key, &postcard::to_stdvec(&[&[&record[..]], &records[..]].concat())?)?;
+        self.note(
+            &step.subject,
+            &format!("{} ran again alone, because it was killed, perhaps for lack of memory", step.kind),
+        );
+        self.execute_with(step, u32::MAX, Need::Everything)
+    }
+
+    fn execute_with(&self, step: &Step, priority: u32, need: Need) -> Result<Outcome> {
+        let memory = Reservation::new(&self.store.memory_lock(), need);
+        let slot = loop {
+            let slot = self.slots.acquire(priority);
+            if memory.try_take() {
+                break slot;
+            }
+            // A lighter step can use the core meanwhile.
+            drop(slot);
+            self.check_cancelled()?;
+            std::thread::sleep(MEMORY_POLL);
+        };
+        let ((outcome, peak_bytes), time) =
+            self.timed(slot, step.kind, &step.subject, || step.execute(&self.store, &self.children))?;
+        if outcome.succeeded() {
+            self.record_cost(step.kind, &step.subject, Cost { time, peak_bytes });
         }
         Ok(outcome)
     }
 
-    fn revive(&self, record: &[u8]) -> Option<Outcome> {
-        let Record { observations, stdout, stderr, outputs } = postcard::from_bytes(record).ok()?;
-        observations.still_hold(self).then_some(())?;
-        let outputs = outputs.into_iter().map(|(name, digest, executable)| {
-            let path = self.store.blob_path(&digest);
-            crate::store::mark_used(&path);
-            (self.digest(&path).ok()? == digest)
-                .then_some((name, Artifact { digest, executable, path, _scratch: None }))
-        });
-        Some(Outcome { stdout, stderr, outputs: outputs.collect::<Option<_>>()?, ..Outcome::default() })
+    /// Does work in this process when a core is free. The work must not ask for another core.
+    pub fn work<T>(&self, kind: &str, subject: &str, priority: u32, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        Ok(self.timed(self.slots.acquire(priority), kind, subject, work)?.0)
+    }
+
+    fn timed<T>(
+        &self,
+        _core: Slot,
+        kind: &str,
+        subject: &str,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<(T, Duration)> {
+        self.check_cancelled()?;
+        self.listener.hear(Event::Started { kind, subject });
+        let started = Instant::now();
+        let result = work();
+        let took = started.elapsed();
+        let chains = [Chain::current(), Chain::current().extended(took)];
+        chains[1].enter();
+        self.listener.hear(Event::Finished { kind, subject, took, chains });
+        Ok((result?, took))
     }
 
     pub fn artifact(&self, contents: &[u8]) -> io::Result<Artifact> {
@@ -181,21 +172,17 @@ impl Engine {
 
     /// As [`Self::write`], but makes the directory, and leaves a file that is already right untouched.
     pub fn publish(&self, artifact: &Artifact, path: &Path) -> io::Result<()> {
-        let is_executable = |metadata: std::fs::Metadata| metadata.permissions().mode() & 0o100 != 0;
-        if self.digest(path).ok() == Some(artifact.digest) && path.metadata().map(is_executable)? == artifact.executable
-        {
+        let is_right = |metadata: std::fs::Metadata| {
+            (metadata.permissions().mode() & 0o100 != 0) == artifact.executable
+                && self.files.digest_given(&self.store, path, &metadata).is_ok_and(|(it, _)| it == artifact.digest)
+        };
+        if path.metadata().is_ok_and(is_right) {
             return Ok(());
         }
         fs_err::create_dir_all(path.parent().unwrap_or(Path::new(".")))?;
         self.write(artifact, path)?;
         self.files.drop_snapshot();
+        self.files.expect_later(path.to_owned());
         Ok(())
     }
-}
-
-/// Fails only for a path that is not UTF-8, whose result then stays out of the store.
-fn encode(observations: Observations, outcome: &Outcome) -> Option<Vec<u8>> {
-    let outputs = outcome.outputs.iter().map(|(name, it)| (name.clone(), it.digest, it.executable)).collect();
-    let record = Record { observations, stdout: outcome.stdout.clone(), stderr: outcome.stderr.clone(), outputs };
-    postcard::to_stdvec(&record).ok()
 }

@@ -1,9 +1,11 @@
 //! Digests of files, and the signatures that let an unchanged file go unread.
 
+use std::ffi::{OsStr, OsString};
 use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, RwLock};
 use std::time::Duration;
 
@@ -69,46 +71,144 @@ impl Signature {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, PartialEq)]
+pub enum Found {
+    Nothing,
+    /// It can come to life with no change to its directory.
+    DanglingLink,
+    Present(Signature),
+}
+
+impl Found {
+    pub fn at(path: &Path) -> Self {
+        match std::fs::symlink_metadata(path) {
+            Ok(link) if link.is_symlink() => {
+                path.metadata().map_or(Self::DanglingLink, |it| Self::Present(Signature::of(&it)))
+            }
+            Ok(metadata) => Self::Present(Signature::of(&metadata)),
+            Err(_) => Self::Nothing,
+        }
+    }
+
+    pub fn exists(self) -> bool {
+        matches!(self, Self::Present(_))
+    }
+}
+
 pub struct Files {
-    digests: Mutex<FxHashMap<Signature, Digest>>,
-    snapshot: RwLock<FxHashMap<PathBuf, Option<Signature>>>,
+    pub working_directory: PathBuf,
+    /// No snapshot is older than this.
+    pub opened: Stamp,
+    /// Each with whether this process has asked for it.
+    digests: RwLock<FxHashMap<Signature, (Digest, AtomicBool)>>,
+    has_new_digests: AtomicBool,
+    /// Files that the next build will ask about.
+    expected: Mutex<Vec<PathBuf>>,
+    /// Of paths inside the working directory, and of those outside it.
+    snapshots: [RwLock<FxHashMap<OsString, Found>>; 2],
+    /// For lists of checks on paths outside, whether they pass.
+    pub verdicts: RwLock<FxHashMap<Digest, bool>>,
 }
 
 impl Files {
-    /// The signature that `path` had when this process first asked. Thousands of compiles share the same headers.
-    pub fn snapshot(&self, path: &Path) -> Option<Signature> {
-        if let Some(&signature) = self.snapshot.read().unwrap().get(path) {
-            return signature;
-        }
-        let signature = std::fs::metadata(path).ok().map(|metadata| Signature::of(&metadata));
-        self.snapshot.write().unwrap().insert(path.to_owned(), signature);
-        signature
+    pub fn new() -> Self {
+        let (digests, has_new_digests, expected, snapshots, verdicts) = Default::default();
+        let (working_directory, opened) =
+            (std::env::current_dir().unwrap_or_default(), Stamp::read(ClockId::RealtimeCoarse));
+        Self { working_directory, opened, digests, has_new_digests, expected, snapshots, verdicts }
     }
 
-    /// To be called when this process has written a file.
+    pub fn is_outside(&self, path: &Path) -> bool {
+        let bytes = path.as_os_str().as_encoded_bytes();
+        bytes.starts_with(b"/") && !bytes.starts_with(self.working_directory.as_os_str().as_encoded_bytes())
+    }
+
+    /// What was at `path` when this process first asked. Thousands of compiles share the same headers.
+    pub fn snapshot(&self, path: &OsStr) -> Found {
+        let snapshots = &self.snapshots[usize::from(self.is_outside(Path::new(path)))];
+        if let Some(&found) = snapshots.read().unwrap().get(path) {
+            return found;
+        }
+        // Looking while the lock is held keeps what is found from outliving `drop_snapshot`.
+        *snapshots.write().unwrap().entry(path.to_owned()).or_insert_with(|| Found::at(Path::new(path)))
+    }
+
+    /// To be called when this process has written a file, which builds do only inside their directory.
     pub fn drop_snapshot(&self) {
-        self.snapshot.write().unwrap().clear();
+        self.snapshots[0].write().unwrap().clear();
+    }
+
+    pub fn digest_in_snapshot(&self, path: &Path) -> Option<Digest> {
+        let Found::Present(signature) = self.snapshot(path.as_os_str()) else { return None };
+        self.known_digest(&signature)
+    }
+
+    fn known_digest(&self, signature: &Signature) -> Option<Digest> {
+        let digests = self.digests.read().unwrap();
+        let (digest, is_used) = digests.get(signature)?;
+        is_used.store(true, Relaxed);
+        Some(*digest)
     }
 
     /// The digest of the file as it is now, and its signature after it was read.
     pub fn digest(&self, store: &Store, path: &Path) -> io::Result<(Digest, Signature)> {
-        let now = Stamp::read(ClockId::RealtimeCoarse);
-        let before = Signature::of(&fs_err::metadata(path)?);
-        if let Some(&digest) = self.digests.lock().unwrap().get(&before) {
+        self.digest_given(store, path, &fs_err::metadata(path)?)
+    }
+
+    pub fn digest_given(&self, store: &Store, path: &Path, metadata: &Metadata) -> io::Result<(Digest, Signature)> {
+        let before = Signature::of(metadata);
+        if let Some(digest) = self.known_digest(&before) {
             return Ok((digest, before));
         }
+        let now = Stamp::read(ClockId::RealtimeCoarse);
         let key = (before.size > REMEMBER_ABOVE_BYTES).then(|| Key::new("digest").text(format!("{before:?}")).finish());
-        let remembered = key.and_then(|key| store.read_entry(&key)).and_then(|bytes| Digest::from_slice(&bytes).ok());
+        let remembered = key.and_then(|key| store.read(&key));
         let digest = remembered.map_or_else(|| hash_file(path), Ok)?;
         let after = Signature::of(&fs_err::metadata(path)?);
         if after == before && before.settled_before(now) {
-            self.digests.lock().unwrap().insert(before, digest);
+            self.digests.write().unwrap().insert(before, (digest, true.into()));
+            self.has_new_digests.store(true, Relaxed);
             if let (Some(key), None) = (key, remembered) {
-                store.write_entry(&key, digest.as_bytes())?;
+                store.write(&key, &digest);
             }
         }
         Ok((digest, after))
+    }
+
+    pub fn is_sound_blob(&self, store: &Store, path: &Path, digest: &Digest) -> bool {
+        path.metadata().is_ok_and(|metadata| {
+            let is_sound = self.digest_given(store, path, &metadata).is_ok_and(|(found, _)| found == *digest);
+            crate::store::mark_used(path, &metadata);
+            is_sound
+        })
+    }
+
+    pub fn expect_later(&self, path: PathBuf) {
+        self.expected.lock().unwrap().push(path);
+    }
+
+    pub fn recall(&self, digests: Vec<(Signature, Digest)>) {
+        self.digests
+            .write()
+            .unwrap()
+            .extend(digests.into_iter().map(|(signature, digest)| (signature, (digest, false.into()))));
+    }
+
+    /// `None` if nothing has been learned since [`Self::recall`].
+    pub fn digests_to_keep(&self, store: &Store, spare: usize) -> Option<Vec<(Signature, Digest)>> {
+        // Large files are not worth reading twice for a build that may never come.
+        let is_small = |path: &&PathBuf| path.metadata().is_ok_and(|it| it.len() <= REMEMBER_ABOVE_BYTES);
+        std::mem::take(&mut *self.expected.lock().unwrap())
+            .iter()
+            .filter(is_small)
+            .for_each(|path| drop(self.digest(store, path)));
+        let digests = self.digests.read().unwrap();
+        let used = digests.values().filter(|(_, is_used)| is_used.load(Relaxed)).count();
+        let keeps_unused = digests.len() <= 2 * used + spare;
+        let kept = digests.iter().filter(|(_, (_, is_used))| keeps_unused || is_used.load(Relaxed));
+        self.has_new_digests
+            .swap(false, Relaxed)
+            .then(|| kept.map(|(signature, (digest, _))| (*signature, *digest)).collect())
     }
 }
 

@@ -6,11 +6,14 @@ use std::sync::{Condvar, Mutex};
 
 use anyhow::Result;
 
-use crate::Cancelled;
+use crate::{Cancelled, Chain};
 
 struct State {
     ready: BinaryHeap<Reverse<usize>>,
     unmet: Vec<usize>,
+    /// For each task, the longest chain that leads to it.
+    chains: Vec<Chain>,
+    longest: Chain,
     running: usize,
     failures: Vec<(usize, anyhow::Error)>,
     stopped: bool,
@@ -31,6 +34,8 @@ pub fn run_graph(
     let state = Mutex::new(State {
         ready: (0..dependencies.len()).filter(|&index| dependencies[index].is_empty()).map(Reverse).collect(),
         unmet: dependencies.iter().map(Vec::len).collect(),
+        chains: vec![Chain::current(); dependencies.len()],
+        longest: Chain::current(),
         running: 0,
         failures: Vec::new(),
         stopped: false,
@@ -42,13 +47,16 @@ pub fn run_graph(
             let mut guard = changed.wait_while(state.lock().unwrap(), must_wait).unwrap();
             let Some(Reverse(index)) = guard.ready.pop().filter(|_| !guard.stopped) else { return };
             guard.running += 1;
+            guard.chains[index].enter();
             drop(guard);
             // Without this, the other threads would wait for ever for a task that panicked.
             let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| task(index)));
             let mut guard = state.lock().unwrap();
             guard.running -= 1;
+            guard.longest = guard.longest.max(Chain::current());
             match result.unwrap_or_else(|_| Err(anyhow::anyhow!("cukiln panicked; please report this"))) {
                 Ok(()) => dependents[index].iter().for_each(|&dependent| {
+                    guard.chains[dependent] = guard.chains[dependent].max(Chain::current());
                     guard.unmet[dependent] -= 1;
                     if guard.unmet[dependent] == 0 {
                         guard.ready.push(Reverse(dependent));
@@ -68,7 +76,8 @@ pub fn run_graph(
         }
         worker();
     });
-    let mut failures = state.into_inner().unwrap().failures;
+    let State { mut failures, longest, .. } = state.into_inner().unwrap();
+    longest.enter();
     failures.sort_by_key(|&(index, _)| index);
     failures
 }

@@ -1,22 +1,47 @@
-//! Cache keys.
+//! Cache keys, which can also say how they differ.
 
+use std::borrow::Cow;
 use std::ffi::OsStr;
+
+use serde::{Deserialize, Serialize};
 
 pub type Digest = blake3::Hash;
 
+/// The version of what is stored under a key. Entries of another version are never found, and age out.
+const ENTRY_FORMAT: &str = "2";
+/// No part is this long, so these cannot be mistaken for the length of one.
+const LIST_START: u64 = u64::MAX;
+const LIST_END: u64 = u64::MAX - 1;
+
 /// Collects everything that a result depends on. Parts are length-prefixed, so different lists never run together.
 #[derive(Clone)]
-pub struct Key(blake3::Hasher);
+pub struct Key {
+    bytes: Vec<u8>,
+    /// Where each topic starts.
+    topics: Vec<(Cow<'static, str>, usize)>,
+}
+
+/// A digest for each topic of a key.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Outline(Vec<(String, Digest)>);
 
 impl Key {
     /// `kind` names the computation. Change it when the computation changes, and old results are left behind.
     pub fn new(kind: &str) -> Self {
-        Self(blake3::Hasher::new()).text(env!("CARGO_PKG_VERSION")).text(kind)
+        let key = Self { bytes: Vec::with_capacity(1024), topics: Vec::new() }.about("cukiln");
+        key.text(env!("CARGO_PKG_VERSION")).text(ENTRY_FORMAT).text(kind).about("its description")
     }
 
-    pub fn bytes(mut self, bytes: &[u8]) -> Self {
-        self.0.update(&(bytes.len() as u64).to_le_bytes()).update(bytes);
+    /// Says what the next parts are, in words that fit before "changed".
+    pub fn about(mut self, topic: impl Into<Cow<'static, str>>) -> Self {
+        self.topics.push((topic.into(), self.bytes.len()));
         self
+    }
+
+    pub fn bytes(self, bytes: &[u8]) -> Self {
+        let mut key = self.number(bytes.len() as u64);
+        key.bytes.extend_from_slice(bytes);
+        key
     }
 
     pub fn text(self, text: impl AsRef<OsStr>) -> Self {
@@ -24,15 +49,39 @@ impl Key {
     }
 
     pub fn list<T: AsRef<OsStr>>(self, items: impl IntoIterator<Item = T>) -> Self {
-        let list = items.into_iter().fold(Self(blake3::Hasher::new()), Self::text);
-        self.digest(&list.finish())
+        items.into_iter().fold(self.number(LIST_START), Self::text).number(LIST_END)
     }
 
     pub fn digest(self, digest: &Digest) -> Self {
         self.bytes(digest.as_bytes())
     }
 
+    fn number(mut self, number: u64) -> Self {
+        self.bytes.extend(number.to_le_bytes());
+        self
+    }
+
     pub fn finish(&self) -> Digest {
-        self.0.finalize()
+        blake3::hash(&self.bytes)
+    }
+
+    pub(crate) fn outline(&self) -> Outline {
+        let ends = self.topics.iter().skip(1).map(|(_, start)| *start).chain([self.bytes.len()]);
+        let topics = self.topics.iter().zip(ends);
+        Outline(
+            topics.map(|((topic, start), end)| (topic.to_string(), blake3::hash(&self.bytes[*start..end]))).collect(),
+        )
+    }
+}
+
+impl Outline {
+    /// The topics that are new, gone or different since `earlier`.
+    pub fn changes_since<'o>(&'o self, earlier: &'o Self) -> Vec<&'o str> {
+        let only_in = |one: &'o Self, other: &'o Self| {
+            let others: rustc_hash::FxHashSet<_> = other.0.iter().collect();
+            one.0.iter().filter(move |part| !others.contains(part)).map(|(topic, _)| topic.as_str())
+        };
+        let mut seen = rustc_hash::FxHashSet::default();
+        only_in(self, earlier).chain(only_in(earlier, self)).filter(|topic| seen.insert(*topic)).collect()
     }
 }

@@ -5,22 +5,33 @@
 //! every caller is in one schedule. Relative paths mean the process's working directory.
 
 mod artifact;
+mod cache;
+mod chain;
 mod children;
 mod engine;
 mod files;
 mod graph;
+mod history;
 mod key;
+mod memo;
+mod memory;
 mod observe;
 mod slots;
 mod step;
 mod store;
+mod summary;
+mod upkeep;
 
 pub use artifact::Artifact;
+pub use chain::Chain;
 pub use children::Cancelled;
 pub use engine::{Engine, Event, Listener};
 pub use graph::run_graph;
+pub use history::Cost;
 pub use key::{Digest, Key};
+pub use memo::TaskTimes;
 pub use observe::Observer;
 pub use slots::Jobs;
 pub use step::{Outcome, STEP_DIR, Status, Step, in_step_dir};
-pub use store::{Store, Usage};
+pub use store::Store;
+pub use upkeep::Usage;

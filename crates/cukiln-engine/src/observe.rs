@@ -6,12 +6,17 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::files::{Signature, Stamp};
+use crate::files::{Found, Signature, Stamp};
+use crate::summary::{Checks, Expected, Summary};
 use crate::{Digest, Engine};
+
+/// Builds write into their own directories, so with few names to check it is better not to rely on the signature.
+const NAMES_CHECKED_SINGLY: usize = 32;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Observations {
-    files: Vec<(PathBuf, Signature, Digest)>,
+    /// While a signature holds, the file need not be read.
+    files: Vec<(PathBuf, Option<Signature>, Digest)>,
     directories: BTreeMap<OsString, Directory>,
     working_directory: Option<PathBuf>,
 }
@@ -26,18 +31,70 @@ struct Directory {
 }
 
 impl Observations {
-    pub fn still_hold(&self, engine: &Engine) -> bool {
-        let file_holds = |(path, signature, digest): &(PathBuf, Signature, Digest)| {
-            engine.files.snapshot(path) == Some(*signature) || engine.digest(path).is_ok_and(|now| now == *digest)
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty() && self.directories.is_empty() && self.working_directory.is_none()
+    }
+
+    /// Says what no longer holds, if anything, and otherwise brings the signatures up to date.
+    pub fn check(&mut self, engine: &Engine) -> Result<(), String> {
+        let files = &engine.files;
+        let settled = |found: Found| match found {
+            Found::Present(signature) => Some(signature).filter(|it| it.settled_before(files.opened)),
+            _ => None,
         };
-        let directory_holds = |(path, directory): (&OsString, &Directory)| {
-            let path = Path::new(path);
-            (directory.signature.is_some() && engine.files.snapshot(path) == directory.signature)
-                || directory.holds.iter().all(|(name, &held)| engine.files.snapshot(&path.join(name)).is_some() == held)
-        };
-        self.working_directory.as_ref().is_none_or(|then| std::env::current_dir().is_ok_and(|now| now == *then))
-            && self.files.iter().all(file_holds)
-            && self.directories.iter().all(directory_holds)
+        if self.working_directory.as_ref().is_some_and(|then| *then != files.working_directory) {
+            return Err("the working directory changed".into());
+        }
+        for (path, signature, digest) in &mut self.files {
+            if signature.map(Found::Present) != Some(files.snapshot(path.as_os_str())) {
+                match files.digest(&engine.store, path) {
+                    Ok((now, read)) if now == *digest => *signature = settled(Found::Present(read)),
+                    Ok(_) => return Err(format!("`{}` changed", path.display())),
+                    Err(_) => return Err(format!("`{}` is gone", path.display())),
+                }
+            }
+        }
+        for (path, directory) in &mut self.directories {
+            let now = files.snapshot(path);
+            if directory.signature.map(Found::Present) == Some(now) {
+                continue;
+            }
+            directory.signature = settled(now);
+            for (name, &held) in &directory.holds {
+                let entry = Path::new(path).join(name);
+                let found = files.snapshot(entry.as_os_str());
+                if found.exists() != held {
+                    return Err(format!("`{}` {}", entry.display(), if held { "is gone" } else { "appeared" }));
+                }
+                // A longer name can appear inside a directory that did not exist when it was observed.
+                let is_deeper = name.split_once('/').is_some_and(|(first, _)| {
+                    files.snapshot(Path::new(path).join(first).as_os_str()) != Found::Nothing
+                });
+                directory.signature.take_if(|_| is_deeper || found == Found::DanglingLink);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn summary(&self, engine: &Engine) -> Option<Summary> {
+        let mut checks = Checks::new();
+        for (path, signature, _) in &self.files {
+            checks.push((path.to_str()?.to_owned(), Expected::Untouched((*signature)?)));
+        }
+        for (path, Directory { signature, holds, .. }) in &self.directories {
+            let path = path.to_str()?;
+            let has_many = holds.len() > NAMES_CHECKED_SINGLY || engine.files.is_outside(Path::new(path));
+            match signature.filter(|_| has_many) {
+                Some(signature) => checks.push((path.to_owned(), Expected::Untouched(signature))),
+                None if !holds.values().any(|&held| held) && has_many && !Path::new(path).exists() => {
+                    checks.push((path.to_owned(), Expected::Exists(false)))
+                }
+                None => {
+                    checks.extend(holds.iter().map(|(name, &held)| (format!("{path}/{name}"), Expected::Exists(held))))
+                }
+            }
+        }
+        self.working_directory.is_none().then(|| Summary::new(engine, checks))
     }
 }
 
@@ -56,7 +113,9 @@ impl<'e> Observer<'e> {
 
     pub(crate) fn finish(mut self) -> Option<Observations> {
         self.observations.directories.retain(|_, directory| !directory.holds.is_empty());
-        self.repeatable.then_some(self.observations)
+        // The store holds only paths that are UTF-8.
+        let is_storable = self.observations.files.iter().all(|(path, ..)| path.to_str().is_some());
+        (self.repeatable && is_storable).then_some(self.observations)
     }
 
     /// The result depends on something that cannot be recorded, such as the time.
@@ -72,7 +131,7 @@ impl<'e> Observer<'e> {
     pub fn file(&mut self, path: &Path) {
         match self.engine.files.digest(&self.engine.store, path) {
             Ok((digest, signature)) if signature.settled_before(self.started) => {
-                self.observations.files.push((path.to_owned(), signature, digest));
+                self.observations.files.push((path.to_owned(), Some(signature), digest));
             }
             _ => self.repeatable = false,
         }
@@ -108,9 +167,12 @@ impl<'e> Observer<'e> {
         self.repeatable &=
             metadata.as_ref().is_none_or(|it| it.is_dir() || Signature::of(it).settled_before(self.started));
         let dangles = metadata.as_ref().is_some_and(|it| it.is_symlink() && !entry.exists());
+        // What follows a link can come and go with no change to the link's directory.
+        let first = directory.join(name.split('/').next().unwrap_or(name));
+        let leaves = if first == entry { dangles } else { first.is_symlink() };
         let held = metadata.is_some() && !dangles;
         let record = self.directory(directory);
-        record.signature.take_if(|_| dangles);
+        record.signature.take_if(|_| leaves);
         record.holds.insert(name.to_owned(), held);
         held
     }

@@ -29,7 +29,7 @@ pub struct Step {
     pub kind: &'static str,
     /// What it does that to, for people. Not part of the key.
     pub subject: String,
-    /// Of the steps that wait for a core, the highest goes first.
+    /// The milliseconds of work that must follow it. With its own last time added, the highest goes first.
     pub priority: u32,
     pub program: PathBuf,
     /// The tools and data files that the program uses. Their contents are part of the key.
@@ -71,13 +71,24 @@ impl Outcome {
         self.succeeded() && self.stdout.is_empty() && self.stderr.is_empty()
     }
 
+    /// By `SIGKILL`, as for lack of memory. GCC's and clang's drivers report that of the compiler proper.
+    pub(crate) fn was_killed(&self) -> bool {
+        let reports = ["Killed signal terminated program", "unable to execute command: Killed", "signal 9 [Killed]"];
+        match self.status {
+            Status::Success => false,
+            Status::Signal(signal) => signal == libc::SIGKILL,
+            Status::Exit(_) => reports.iter().any(|report| self.messages().contains(report)),
+        }
+    }
+
     pub fn messages(&self) -> String {
         String::from_utf8_lossy(&[&self.stdout[..], &self.stderr].concat()).into_owned()
     }
 }
 
 impl Step {
-    pub(crate) fn execute(&self, store: &Store, children: &Children) -> Result<Outcome> {
+    /// Also gives the most memory that it used, in bytes.
+    pub(crate) fn execute(&self, store: &Store, children: &Children) -> Result<(Outcome, u64)> {
         let scratch = Arc::new(store.scratch()?);
         let directory = scratch.path();
         for (name, input) in &self.inputs {
@@ -89,7 +100,7 @@ impl Step {
         command.args(&self.args).envs(self.env.iter().chain(&self.search_paths).cloned()).env("TMPDIR", directory);
         command.stdin(fs_err::File::open(directory)?.into_file());
         command.stdout(fs_err::File::create(&stdout)?.into_file()).stderr(fs_err::File::create(&stderr)?.into_file());
-        let exit = children.run(&mut command)?;
+        let (exit, peak_bytes) = children.run(&mut command)?;
         let status = match exit.code() {
             Some(0) => Status::Success,
             Some(code) => Status::Exit(code),
@@ -106,6 +117,6 @@ impl Step {
             let artifact = Artifact { digest: hash_file(&path)?, executable, path, _scratch: Some(scratch.clone()) };
             outcome.outputs.insert(name.clone(), artifact);
         }
-        Ok(outcome)
+        Ok((outcome, peak_bytes))
     }
 }

@@ -1,56 +1,70 @@
-//! The store on disk, which any number of processes share without locks: every file appears by a rename.
+//! The store on disk, which any number of processes share: every file appears by a rename.
 //!
 //! Under `v1/`, `blobs/` holds outputs by digest, `entries/` holds results by key, each behind a checksum, and
-//! `scratch/` holds the directories of running steps. Anything damaged or missing counts as a miss.
+//! `scratch/` holds the directories of running steps. Anything damaged or missing counts as a miss, and a write that
+//! fails costs only a later miss. Each user holds a shared lock on `v1/`, so that nothing is removed under it.
 
-use std::io::{self, Write};
+use std::fs::{File, Metadata};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
 use crate::{Artifact, Digest};
 
 const FORMAT: &str = "v1";
 /// How stale the last-use time of a file may get, which spares most hits a write.
-const USE_RESOLUTION: Duration = Duration::from_secs(3600);
-/// No step runs this long, so an older scratch directory was left by a killed process.
-const ABANDONED_AFTER: Duration = Duration::from_secs(2 * 24 * 3600);
+pub(crate) const USE_RESOLUTION: Duration = Duration::from_secs(3600);
 
 pub struct Store {
-    root: PathBuf,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Usage {
-    pub files: u64,
-    pub bytes: u64,
+    pub(crate) root: PathBuf,
+    pub(crate) lock: Option<File>,
+    pub(crate) opened: SystemTime,
+    pub(crate) limit: AtomicU64,
+    pub(crate) bytes_added: AtomicU64,
 }
 
 impl Store {
     pub fn open(directory: &Path) -> io::Result<Self> {
-        let store = Self { root: std::path::absolute(directory)?.join(FORMAT) };
-        if !store.scratch_root().is_dir() {
-            fs_err::create_dir_all(directory)?;
+        let root = std::path::absolute(directory)?.join(FORMAT);
+        if !root.join("scratch").is_dir() {
             // Results hold the user's code, so other users are kept out.
-            std::fs::DirBuilder::new().recursive(true).mode(0o700).create(store.scratch_root())?;
+            let made = fs_err::create_dir_all(directory)
+                .and_then(|()| std::fs::DirBuilder::new().recursive(true).mode(0o700).create(root.join("scratch")));
+            // A store that can only be read still gives hits.
+            if !directory.is_dir() {
+                made?;
+            }
         }
-        Ok(store)
+        let lock = File::open(&root).ok().filter(|lock| lock.lock_shared().is_ok());
+        Ok(Self { root, lock, opened: SystemTime::now(), limit: u64::MAX.into(), bytes_added: 0.into() })
     }
 
-    fn scratch_root(&self) -> PathBuf {
+    pub(crate) fn scratch_root(&self) -> PathBuf {
         self.root.join("scratch")
     }
 
-    /// A private directory on the store's file system.
+    pub(crate) fn memory_lock(&self) -> PathBuf {
+        self.root.join("memory")
+    }
+
+    /// A private directory, on the store's file system if that can be written.
     pub fn scratch(&self) -> io::Result<TempDir> {
-        tempfile::Builder::new().prefix("step-").rand_bytes(12).tempdir_in(self.scratch_root())
+        let mut builder = tempfile::Builder::new();
+        builder.prefix("step-").rand_bytes(12).permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        builder.tempdir_in(self.scratch_root()).or_else(|_| builder.tempdir())
     }
 
     fn path(&self, bucket: &str, digest: &Digest) -> PathBuf {
         let hex = digest.to_hex();
-        self.root.join(bucket).join(&hex[..2]).join(&hex[2..])
+        let mut path = PathBuf::with_capacity(self.root.as_os_str().len() + 2 * hex.len());
+        path.extend([self.root.as_path(), bucket.as_ref(), hex[..2].as_ref(), hex[2..].as_ref()]);
+        path
     }
 
     pub(crate) fn blob_path(&self, digest: &Digest) -> PathBuf {
@@ -58,106 +72,63 @@ impl Store {
     }
 
     /// Outputs are in scratch directories, so a second name is all that it takes. Replaces a damaged copy too.
-    pub(crate) fn add_blob(&self, artifact: &Artifact) -> io::Result<()> {
+    pub(crate) fn add_blob(&self, artifact: &Artifact) {
         let destination = self.blob_path(&artifact.digest);
-        if artifact.path == destination {
-            return Ok(());
+        if artifact.path != destination {
+            let temporary =
+                tempfile::Builder::new().rand_bytes(12).make_in(self.scratch_root(), |name| artifact.link(name));
+            let _ = temporary.and_then(|temporary| self.place(&temporary.into_temp_path(), &destination));
         }
-        let temporary =
-            tempfile::Builder::new().rand_bytes(12).make_in(self.scratch_root(), |name| artifact.link(name))?;
-        place(&temporary.into_temp_path(), &destination)
     }
 
-    pub(crate) fn read_entry(&self, key: &Digest) -> Option<Vec<u8>> {
+    /// `None` if the entry is missing or damaged.
+    pub fn read<T: DeserializeOwned>(&self, key: &Digest) -> Option<T> {
         let path = self.path("entries", key);
-        let mut bytes = std::fs::read(&path).ok()?;
-        let checksum = bytes.split_off(bytes.len().checked_sub(blake3::OUT_LEN)?);
-        mark_used(&path);
-        (blake3::hash(&bytes) == *checksum).then_some(bytes)
+        let mut file = File::open(&path).ok()?;
+        let metadata = file.metadata().ok()?;
+        let mut bytes = vec![0; metadata.len() as usize];
+        file.read_exact(&mut bytes).ok()?;
+        let (bytes, checksum) = bytes.split_last_chunk::<{ blake3::OUT_LEN }>()?;
+        mark_used(&path, &metadata);
+        (blake3::hash(bytes) == *checksum).then(|| postcard::from_bytes(bytes).ok())?
     }
 
-    pub(crate) fn write_entry(&self, key: &Digest, bytes: &[u8]) -> io::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(self.scratch_root())?;
-        file.write_all(&[bytes, blake3::hash(bytes).as_bytes()].concat())?;
-        place(&file.into_temp_path(), &self.path("entries", key))
+    pub fn write(&self, key: &Digest, value: &impl Serialize) {
+        self.write_bytes(Some(key), value);
     }
 
-    pub fn usage(&self) -> io::Result<Usage> {
-        let files = self.stored_files()?;
-        Ok(Usage { files: files.len() as u64, bytes: files.iter().map(|file| file.bytes).sum() })
+    /// Gives the key, which is the same for equal values.
+    pub(crate) fn write_by_content(&self, value: &impl Serialize) -> Digest {
+        self.write_bytes(None, value)
     }
 
-    /// Removes the least recently used files until at most `limit` bytes are left, sparing those used within `spare`.
-    pub fn shrink(&self, limit: u64, spare: Duration) -> io::Result<Usage> {
-        let mut files = self.stored_files()?;
-        files.sort_by_key(|file| file.used);
-        let mut left: u64 = files.iter().map(|file| file.bytes).sum();
-        let mut removed = Usage::default();
-        for file in files {
-            if left <= limit || age(file.used) < spare {
-                break;
-            }
-            left -= file.bytes;
-            if std::fs::remove_file(&file.path).is_ok() {
-                removed = Usage { files: removed.files + 1, bytes: removed.bytes + file.bytes };
-            }
-        }
-        for entry in fs_err::read_dir(self.scratch_root())?.flatten() {
-            if entry.metadata().and_then(|it| it.modified()).is_ok_and(|time| age(time) > ABANDONED_AFTER) {
-                // Another process may be sweeping too.
-                let _ = std::fs::remove_dir_all(entry.path()).or_else(|_| std::fs::remove_file(entry.path()));
-            }
-        }
-        Ok(removed)
+    fn write_bytes(&self, key: Option<&Digest>, value: &impl Serialize) -> Digest {
+        let mut bytes = postcard::to_stdvec(value).unwrap_or_default();
+        let checksum = blake3::hash(&bytes);
+        bytes.extend(checksum.as_bytes());
+        let _ = tempfile::NamedTempFile::new_in(self.scratch_root()).and_then(|mut file| {
+            file.write_all(&bytes)?;
+            self.place(&file.into_temp_path(), &self.path("entries", key.unwrap_or(&checksum)))
+        });
+        checksum
     }
 
-    /// Shrinks the store at most once an hour, and never by a file that a running build may hold.
-    pub fn keep_within(&self, limit: u64) -> io::Result<()> {
-        let stamp = self.root.join("last-shrunk");
-        if std::fs::metadata(&stamp).and_then(|it| it.modified()).is_ok_and(|time| age(time) < USE_RESOLUTION) {
-            return Ok(());
-        }
-        fs_err::write(&stamp, "The time of this file says when the size limit was last enforced.\n")?;
-        self.shrink(limit, 3 * USE_RESOLUTION).map(drop)
-    }
-
-    fn stored_files(&self) -> io::Result<Vec<StoredFile>> {
-        let mut files = Vec::new();
-        for bucket in ["blobs", "entries"].map(|bucket| self.root.join(bucket)).into_iter().filter(|it| it.is_dir()) {
-            for shard in fs_err::read_dir(bucket)? {
-                for entry in fs_err::read_dir(shard?.path())?.flatten() {
-                    if let Ok(metadata) = entry.metadata() {
-                        files.push(StoredFile {
-                            path: entry.path(),
-                            bytes: metadata.len(),
-                            used: metadata.modified()?,
-                        });
-                    }
-                }
-            }
-        }
-        Ok(files)
+    fn place(&self, temporary: &Path, destination: &Path) -> io::Result<()> {
+        self.bytes_added.fetch_add(temporary.metadata()?.len(), Relaxed);
+        std::fs::rename(temporary, destination).or_else(|_| {
+            std::fs::create_dir_all(destination.parent().expect("stored files are in shards"))?;
+            std::fs::rename(temporary, destination)
+        })
     }
 }
 
-struct StoredFile {
-    path: PathBuf,
-    bytes: u64,
-    used: SystemTime,
+pub(crate) fn age(metadata: &Metadata) -> Duration {
+    metadata.modified().ok().and_then(|time| time.elapsed().ok()).unwrap_or_default()
 }
 
-fn age(time: SystemTime) -> Duration {
-    time.elapsed().unwrap_or_default()
-}
-
-pub(crate) fn mark_used(path: &Path) {
-    if std::fs::metadata(path).and_then(|it| it.modified()).is_ok_and(|time| age(time) > USE_RESOLUTION) {
+pub(crate) fn mark_used(path: &Path, metadata: &Metadata) {
+    if age(metadata) > USE_RESOLUTION {
         // A file that cannot be marked is merely evicted sooner.
-        let _ = std::fs::File::open(path).and_then(|file| file.set_modified(SystemTime::now()));
+        let _ = File::open(path).and_then(|file| file.set_modified(SystemTime::now()));
     }
-}
-
-fn place(temporary: &Path, destination: &Path) -> io::Result<()> {
-    fs_err::create_dir_all(destination.parent().expect("stored files are in shards"))?;
-    fs_err::rename(temporary, destination)
 }

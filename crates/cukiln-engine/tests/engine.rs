@@ -104,12 +104,49 @@ fn a_result_is_reused_only_while_what_it_observed_holds() {
 }
 
 #[test]
-fn shrinking_spares_what_was_just_used() {
+fn collecting_waits_for_a_build_and_removes_only_the_stores_own_files() {
     let directory = tempfile::tempdir().unwrap();
     let (engine, _) = engine(&directory, Jobs::Count(1));
-    engine.run(&shell("echo hello > $0")).unwrap();
-    assert_eq!(engine.store().shrink(0, Duration::from_secs(600)).unwrap().files, 0);
-    assert_eq!(engine.store().usage().unwrap(), engine.store().shrink(0, Duration::ZERO).unwrap());
+    let outcome = engine.run(&shell("echo hello > $0")).unwrap();
+    let stranger = directory.path().join("store/v1/blobs/notes.txt");
+    fs_err::write(&stranger, "").unwrap();
+    let store = Store::open(&directory.path().join("store")).unwrap();
+    let before = store.usage().unwrap();
+    let finish_the_build = || {
+        assert_eq!(outcome.outputs["out"].read().unwrap(), b"hello\n");
+        drop(engine);
+    };
+    assert_eq!(store.collect(0, finish_the_build).unwrap(), before);
+    assert!(before.files > 0 && store.usage().unwrap().files == 0 && stranger.exists());
+}
+
+#[test]
+fn the_store_is_within_its_limit_after_each_build() {
+    let directory = tempfile::tempdir().unwrap();
+    for round in 0..12 {
+        // Ages are told apart only by the file system's clock.
+        std::thread::sleep(Duration::from_millis(20));
+        let (engine, counter) = engine(&directory, Jobs::Count(1));
+        engine.store().keep_within(50_000);
+        engine.run(&shell(&format!("printf %10000s {round} > $0"))).unwrap();
+        engine.store().release();
+        assert!(engine.store().usage().unwrap().bytes <= 50_000);
+        engine.run(&shell(&format!("printf %10000s {round} > $0"))).unwrap();
+        assert_eq!(counter.started.load(SeqCst), 1, "the newest result stays");
+    }
+}
+
+#[test]
+fn a_killed_step_runs_once_more_and_its_cost_is_learned() {
+    let directory = tempfile::tempdir().unwrap();
+    let (engine, counter) = engine(&directory, Jobs::Count(2));
+    let mark = directory.path().join("mark").display().to_string();
+    assert!(
+        engine.run(&shell(&format!("[ -e {mark} ] || {{ : > {mark}; kill -9 $$; }}; echo > $0"))).unwrap().succeeded()
+    );
+    assert!(engine.last_cost("", "").unwrap().peak_bytes > 0);
+    assert_eq!(engine.run(&shell("kill -9 $$")).unwrap().status, Status::Signal(9));
+    assert_eq!(counter.started.load(SeqCst), 4);
 }
 
 #[test]

@@ -35,11 +35,12 @@ pub enum WorkingDirectory {
 impl WorkingDirectory {
     /// Compilers take the directory's name from `PWD` when that leads to it.
     pub fn environment(self) -> Vec<(String, String)> {
-        let real = std::env::current_dir().unwrap_or_default();
-        let as_typed =
-            std::env::var("PWD").ok().filter(|typed| Path::new(typed).canonicalize().is_ok_and(|it| it == real));
         let name = match self {
-            Self::Named => as_typed.unwrap_or_else(|| real.to_string_lossy().into_owned()),
+            Self::Named => {
+                let real = std::env::current_dir().unwrap_or_default();
+                let leads_here = |typed: &String| Path::new(typed).canonicalize().is_ok_and(|it| it == real);
+                std::env::var("PWD").ok().filter(leads_here).unwrap_or_else(|| real.to_string_lossy().into_owned())
+            }
             Self::Hidden => "/proc/self/cwd".into(),
         };
         [keyed_environment(), vec![("PWD".into(), name)]].concat()
@@ -80,17 +81,19 @@ pub struct Nvcc<'e> {
 impl Nvcc<'_> {
     /// Gives what `nvcc --keep --frandom-seed=SEED` gives, without writing it. The error may be [`Unsupported`].
     pub fn compile(&self, line: &CommandLine, subject: &str) -> Result<Compiled> {
-        let mut key = environment_key(self.engine, "nvcc compile")?
-            .text(&self.program)
-            .digest(&self.engine.digest(&self.program)?);
-        key = key.list(&line.args).list(self.directory.environment().into_iter().map(|(_, value)| value));
+        let mut key = environment_key(self.engine, "nvcc compile")?.text(&self.program).list(&line.args);
+        key = key.about("nvcc").digest(&self.engine.tool_digest(&self.program)?);
+        key = key.about("the working directory").text(self.directory.environment().pop().unwrap_or_default().1);
         for file in &line.options_files {
-            key = key.digest(&self.engine.digest(file)?);
+            key = key.about(format!("`{}`", file.display())).digest(&self.engine.digest(file)?);
         }
         // Here the same words can give another plan, so the plan is part of the key.
         let mut dry_run = None;
         if line.depends_on_hardware() || is_script(&self.program) {
-            key = key.text(dry_run.insert(self.seeded_dry_run(line, subject)?)).list(processor_features()?);
+            key = key
+                .about("nvcc's plan")
+                .text(dry_run.insert(self.seeded_dry_run(line, subject)?))
+                .list(processor_features()?);
         }
         Compiled::new(self.engine.cached(&key, "nvcc", subject, |observer| {
             let plan = self.plan(line, &dry_run.map_or_else(|| self.seeded_dry_run(line, subject), Ok)?)?;

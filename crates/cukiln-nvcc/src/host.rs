@@ -1,6 +1,7 @@
 //! The host compiler: what it is made of, and compiles by it whose headers are discovered.
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail};
 use cukiln_engine::{Engine, Key, Observer, Outcome, STEP_DIR, Step, in_step_dir};
@@ -46,6 +47,11 @@ pub struct HostCompiler {
 }
 
 pub(crate) fn keyed_environment() -> Vec<(String, String)> {
+    static KEYED: LazyLock<Vec<(String, String)>> = LazyLock::new(read_keyed_environment);
+    KEYED.clone()
+}
+
+fn read_keyed_environment() -> Vec<(String, String)> {
     let is_keyed = |name: &str| {
         KEYED_VARIABLES
             .split_whitespace()
@@ -60,9 +66,10 @@ pub(crate) fn keyed_environment() -> Vec<(String, String)> {
 
 /// A key that covers the environment in which tools are found and run, and the cukiln that runs them.
 pub fn environment_key(engine: &Engine, kind: &str) -> Result<Key> {
-    let own = engine.digest(Path::new("/proc/self/exe"))?;
+    let own = engine.tool_digest(Path::new("/proc/self/exe"))?;
     let variables = keyed_environment().into_iter().flat_map(|(name, value)| [name, value]);
-    Ok(Key::new(kind).digest(&own).list(variables).text(std::env::var_os("PATH").unwrap_or_default()))
+    let key = Key::new(kind).about("cukiln").digest(&own).about("the environment").list(variables);
+    Ok(key.about("`PATH`").text(std::env::var_os("PATH").unwrap_or_default()).about("its command"))
 }
 
 /// Records that no directory on PATH has gained or lost a program.

@@ -78,7 +78,10 @@ impl SearchPath {
                 lookup.observer.never_reuse();
             }
             for directive in directives(&text) {
-                let found = lookup.find(file.parent().filter(|_| directive.quoted), directive.name);
+                let own = file.parent().filter(|_| directive.quoted);
+                let beside = own.filter(|own| !directive.skips && lookup.observer.exists(own, directive.name));
+                let beside = beside.map(|own| normalise(&own.join(directive.name))).filter(|it| read.contains(it));
+                let found = beside.or_else(|| lookup.find(own, directive.name));
                 let Some(to) = found.filter(|found| read.contains(found) && directive.includes) else { continue };
                 if file.is_relative() && to.is_relative() {
                     let line = memchr::memchr_iter(b'\n', &text[..directive.offset]).count() + 1;
@@ -131,6 +134,8 @@ struct Directive<'t> {
     offset: usize,
     name: &'t str,
     quoted: bool,
+    /// `#include_next`.
+    skips: bool,
     /// False for `__has_include`, which only looks.
     includes: bool,
 }
@@ -139,11 +144,12 @@ fn directives(text: &[u8]) -> impl Iterator<Item = Directive<'_>> {
     memmem::find_iter(text, b"include").filter_map(|offset| {
         let includes = text[..offset].trim_ascii_end().ends_with(b"#");
         let rest = &text[offset + "include".len()..];
+        let skips = rest.starts_with(b"_next");
         let rest = rest.strip_prefix(b"_next").unwrap_or(rest).trim_ascii_start();
         let rest = if includes { rest } else { rest.strip_prefix(b"(")?.trim_ascii_start() };
         let (&open, rest) = rest.split_first().filter(|(open, _)| matches!(open, b'"' | b'<'))?;
         let length = memchr::memchr2(if open == b'"' { b'"' } else { b'>' }, b'\n', rest)?;
-        Some(Directive { offset, name: str::from_utf8(&rest[..length]).ok()?, quoted: open == b'"', includes })
+        Some(Directive { offset, name: str::from_utf8(&rest[..length]).ok()?, quoted: open == b'"', skips, includes })
     })
 }
 

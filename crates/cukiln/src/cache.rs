@@ -1,7 +1,5 @@
 //! `cukiln cache`.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use cukiln_engine::{Store, Usage};
 use indicatif::DecimalBytes;
@@ -12,12 +10,13 @@ pub fn run(command: CacheCommand) -> Result<Exit> {
     let (directory, limit) = (session::cache_directory()?, session::cache_limit()?);
     let store = Store::open(&directory)?;
     let describe = |usage: Usage| format!("{} in {} files", DecimalBytes(usage.bytes), usage.files);
+    let wait = || eprintln!("Waiting for the builds that are using the cache");
     match command {
         CacheCommand::Stats => {
             println!("{}: {}, limit {}", directory.display(), describe(store.usage()?), DecimalBytes(limit))
         }
-        CacheCommand::Gc => println!("Removed {}", describe(store.shrink(limit, Duration::ZERO)?)),
-        CacheCommand::Clear => println!("Removed {}", describe(store.shrink(0, Duration::ZERO)?)),
+        CacheCommand::Gc => println!("Removed {}", describe(store.collect(limit, wait)?)),
+        CacheCommand::Clear => println!("Removed {}", describe(store.collect(0, wait)?)),
     }
     Ok(Exit::Success)
 }

@@ -18,7 +18,10 @@ impl Listener for Log {
         let Some(mut file) = self.0.as_ref() else { return };
         let line = match event {
             Event::Started { .. } => return,
-            Event::Finished { kind, subject, took } => format!("ran\t{kind}\t{subject}\t{:.3}\n", took.as_secs_f64()),
+            Event::Finished { kind, subject, took, .. } => {
+                format!("ran\t{kind}\t{subject}\t{:.3}\n", took.as_secs_f64())
+            }
+            Event::Missed { kind, subject, why } => format!("missed\t{kind}\t{subject}\t{why}\n"),
             Event::Reused { kind, subject } => format!("reused\t{kind}\t{subject}\n"),
             Event::Note { subject, text } => format!("note\t{text}\t{subject}\n"),
         };

@@ -33,7 +33,7 @@ pub fn start_engine(
     _remote_options: &[(String, String)],
 ) -> Result<Arc<Engine>> {
     let store = Store::open(cache).context("cannot open the cache; `CUKILN_CACHE_DIR` can move it")?;
-    store.keep_within(cache_limit()?)?;
+    store.keep_within(cache_limit()?);
     let engine = Arc::new(Engine::new(store, jobs, listener)?);
     let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM, SIGHUP])?;
     let watched = Arc::downgrade(&engine);
