@@ -13,6 +13,7 @@ mod files;
 mod graph;
 mod history;
 mod key;
+pub mod log;
 mod memo;
 mod memory;
 mod observe;

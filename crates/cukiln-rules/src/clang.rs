@@ -5,22 +5,14 @@ use std::path::Path;
 use anyhow::Result;
 use cukiln_nvcc::strings;
 use cukiln_toolkit::{ArchList, CodeKind, Component};
-use cukiln_workspace::Target;
 use indexmap::IndexSet;
 
-use crate::compile_flags::Context;
+use crate::Problem;
+use crate::compile_flags::{Context, Flags};
 use crate::graph::Language;
-use crate::tools::cuda_flag;
-use crate::{Analysis, Problem};
 
-impl Analysis<'_> {
-    pub(crate) fn clang_args(
-        &self,
-        target: &Target,
-        context: &Context,
-        archs: &ArchList,
-        is_relocatable: bool,
-    ) -> Result<Vec<String>> {
+impl Flags<'_> {
+    pub(crate) fn clang_args(&self, context: &Context, archs: &ArchList, is_relocatable: bool) -> Result<Vec<String>> {
         if archs.has_lto() {
             return Err(Problem::new("clang cannot make NVIDIA's LTO code")
                 .hint("use `sm_` architectures, or nvcc")
@@ -53,23 +45,14 @@ impl Analysis<'_> {
                 .map(|code| format!("--cuda-include-ptx=sm_{}", code.arch)),
         );
         args.extend(is_relocatable.then(|| "-fgpu-rdc".to_owned()));
-        args.extend(self.host_args(target, context, Language::Cxx)?);
+        args.extend(self.host_args(context, Language::Cxx)?);
         args.extend(
-            context
-                .cuda_defines
-                .iter()
-                .chain(&self.options(target, "local_defines")?)
-                .map(|define| format!("-D{define}")),
+            context.cuda_defines.iter().chain(&self.rule.options("local_defines")?).map(|define| format!("-D{define}")),
         );
         args.extend(
-            [
-                cuda_flag(self.workspace, "copts")?,
-                cuda_flag(self.workspace, "host_copts")?,
-                self.options(target, "copts")?,
-            ]
-            .concat(),
+            [self.rule.cuda_flag("copts")?, self.rule.cuda_flag("host_copts")?, self.rule.options("copts")?].concat(),
         );
-        args.extend(self.options(target, "ptxasopts")?.into_iter().flat_map(|flag| ["-Xcuda-ptxas".to_owned(), flag]));
+        args.extend(self.rule.options("ptxasopts")?.into_iter().flat_map(|flag| ["-Xcuda-ptxas".to_owned(), flag]));
         Ok(args)
     }
 }

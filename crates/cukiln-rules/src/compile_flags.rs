@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use cukiln_nvcc::strings;
 use cukiln_toolkit::ArchList;
-use cukiln_workspace::{Mode, Target};
+use cukiln_workspace::{Configuration, Mode, Target};
 use indexmap::IndexSet;
 
-use crate::graph::{Language, NodeId, TaskId};
+use crate::graph::{Language, Linking, NodeId, TaskId};
 use crate::repositories::xla_archs;
+use crate::sources::is_shared_library;
 use crate::tools::cuda_flag;
-use crate::{Analysis, Problem};
+use crate::{Analysis, Problem, Tools};
 
 const HOST_DEFAULTS: [&str; 5] =
     ["-U_FORTIFY_SOURCE", "-fstack-protector", "-Wall", "-fno-omit-frame-pointer", "-fPIC"];
@@ -24,11 +25,54 @@ const PHASE_FLAGS: &str = "-cuda --cuda -E --preprocess -c --compile -cubin --cu
 /// What a compile gets from its target and from the targets that it can see.
 #[derive(Default)]
 pub struct Context {
-    defines: IndexSet<String>,
+    pub defines: IndexSet<String>,
     pub cuda_defines: IndexSet<String>,
-    includes: IndexSet<PathBuf>,
-    system_includes: IndexSet<PathBuf>,
+    pub quote_includes: IndexSet<PathBuf>,
+    pub includes: IndexSet<PathBuf>,
+    pub system_includes: IndexSet<PathBuf>,
     pub header_tasks: Vec<TaskId>,
+}
+
+/// What flags are made from: a target in a BUILD file, or what Bazel itself says of one.
+pub(crate) trait Rule {
+    fn is_cuda(&self) -> bool;
+    fn options(&self, attribute: &str) -> Result<Vec<String>>;
+    /// The values of `--@rules_cuda//cuda:NAME`.
+    fn cuda_flag(&self, name: &str) -> Result<Vec<String>>;
+    fn has_feature(&self, name: &str, default: bool) -> Result<bool>;
+}
+
+pub(crate) struct Flags<'a> {
+    pub tools: &'a Tools<'a>,
+    pub configuration: &'a Configuration,
+    pub rule: Box<dyn Rule + 'a>,
+}
+
+impl Rule for (&Analysis<'_>, &Target) {
+    fn is_cuda(&self) -> bool {
+        self.1.kind.is_cuda()
+    }
+
+    fn options(&self, attribute: &str) -> Result<Vec<String>> {
+        self.0.options(self.1, attribute)
+    }
+
+    fn cuda_flag(&self, name: &str) -> Result<Vec<String>> {
+        cuda_flag(self.0.workspace, name)
+    }
+
+    fn has_feature(&self, name: &str, default: bool) -> Result<bool> {
+        self.0.workspace.has_feature(self.1, name, default)
+    }
+}
+
+impl Context {
+    pub fn add_toolkit(&mut self, tools: &Tools) -> Result<()> {
+        self.system_includes.extend(tools.toolkit()?.include_dirs.iter().cloned());
+        // As a system directory, /usr/include would come before the C++ library's headers, and break them.
+        self.system_includes.shift_remove(Path::new("/usr/include"));
+        Ok(())
+    }
 }
 
 /// nvcc splits the values of list options at commas, and then passes them through a shell in double quotes.
@@ -61,7 +105,7 @@ pub fn refuse_rule_flags(flags: &[String], attribute: &str) -> Result<(), Proble
 
 impl Analysis<'_> {
     pub(crate) fn context(&self, id: NodeId) -> Result<Context> {
-        let mut context = Context::default();
+        let mut context = Context { quote_includes: [".".into(), self.outputs.bin()].into(), ..Context::default() };
         let nodes = &self.graph.nodes;
         let mut uses_toolkit = false;
         for interface in [id].into_iter().chain(self.graph.visible_from(&nodes[id])).map(|id| &nodes[id].interface) {
@@ -73,32 +117,77 @@ impl Analysis<'_> {
             uses_toolkit |= interface.uses_toolkit;
         }
         if uses_toolkit {
-            context.system_includes.extend(self.tools.toolkit()?.include_dirs.iter().cloned());
+            context.add_toolkit(self.tools)?;
         }
-        // As a system directory, /usr/include would come before the C++ library's headers, and break them.
-        context.system_includes.shift_remove(Path::new("/usr/include"));
         Ok(context)
     }
 
+    pub(crate) fn flags<'f>(&'f self, target: &'f Target) -> Flags<'f> {
+        Flags { tools: self.tools, configuration: &self.workspace.configuration, rule: Box::new((self, target)) }
+    }
+}
+
+impl Flags<'_> {
+    /// All but the files, for a CUDA object. `id` tells this compile from every other in the program.
+    pub(crate) fn object_args(
+        &self,
+        context: &Context,
+        archs: &ArchList,
+        is_relocatable: bool,
+        id: &str,
+    ) -> Result<(Language, Vec<String>)> {
+        if self.configuration.compiles_cuda_with_clang() {
+            // clang would otherwise tell compiles apart by their absolute paths.
+            let own = strings(["-c", &format!("-cuid={id}")]);
+            return Ok((Language::CudaByClang, [own, self.clang_args(context, archs, is_relocatable)?].concat()));
+        }
+        let own = if is_relocatable { strings(["-c", "-rdc=true"]) } else { strings(["-c"]) };
+        Ok((Language::Cuda, [own, archs.gencode_flags(), self.cuda_args(context)?].concat()))
+    }
+
+    /// A CUDA rule's `linkopts` are for the device link, except for libraries and what only a host linker understands.
+    pub(crate) fn link_options(&self, linking: &mut Linking) -> Result<()> {
+        let mut rest = self.rule.options("linkopts")?.into_iter();
+        if !self.rule.is_cuda() {
+            linking.host_flags.extend(rest);
+            return Ok(());
+        }
+        while let Some(flag) = rest.next() {
+            let is_library =
+                flag.ends_with(".a") || is_shared_library(&flag) || (flag.starts_with("-l") && flag != "-lineinfo");
+            let is_host = is_library
+                || ["-L", "-Wl,", "-Xlinker", "-pthread", "-f", "-rdynamic", "-static"]
+                    .iter()
+                    .any(|it| flag.starts_with(it));
+            let takes_next = ["-L", "-l", "-Xlinker", "-Xnvlink", "-Xptxas"].contains(&flag.as_str());
+            let flags = if is_host { &mut linking.host_flags } else { &mut linking.device_flags };
+            flags.extend([flag].into_iter().chain(rest.by_ref().take(takes_next.into())));
+        }
+        refuse_rule_flags(&linking.device_flags, "linkopts")?;
+        linking.host_flags.extend(self.rule.options("host_linkopts")?);
+        linking.code_flags = code_flags(&self.device_options()?);
+        Ok(())
+    }
+
     /// The target's `archs`, else the flag's, else XLA's variable's, else a feature's.
-    pub(crate) fn archs(&self, target: &Target) -> Result<ArchList> {
-        let mut text = target.texts("archs").collect::<Vec<_>>().join(";");
+    pub(crate) fn archs(&self) -> Result<ArchList> {
+        let mut text = self.rule.options("archs")?.join(";");
         if text.is_empty() {
-            text = cuda_flag(self.workspace, "archs")?.concat();
+            text = self.rule.cuda_flag("archs")?.concat();
         }
         if text.is_empty() {
             text = xla_archs(&self.tools.toolkits.settings);
         }
         for (feature, meaning) in [("arch_all", "all"), ("arch_all_major", "all-major"), ("arch_native", "native")] {
-            if text.is_empty() && self.workspace.has_feature(target, feature, false)? {
+            if text.is_empty() && self.rule.has_feature(feature, false)? {
                 text = meaning.to_owned();
             }
         }
         self.tools.archs(&text)
     }
 
-    pub(crate) fn host_args(&self, target: &Target, context: &Context, language: Language) -> Result<Vec<String>> {
-        let configuration = &self.workspace.configuration;
+    pub(crate) fn host_args(&self, context: &Context, language: Language) -> Result<Vec<String>> {
+        let configuration = self.configuration;
         let is_cxx = language == Language::Cxx;
         let mut args = strings(HOST_DEFAULTS);
         args.extend(match configuration.mode {
@@ -112,9 +201,9 @@ impl Analysis<'_> {
             let standard = configuration.variable("BAZEL_CXXOPTS").unwrap_or_else(|| "-std=c++17".into());
             args.extend(standard.split(':').map(str::to_owned));
         }
-        let local = self.options(target, if target.kind.is_cuda() { "host_local_defines" } else { "local_defines" })?;
+        let local = self.rule.options(if self.rule.is_cuda() { "host_local_defines" } else { "local_defines" })?;
         args.extend(context.defines.iter().chain(&local).map(|define| format!("-D{define}")));
-        args.extend(with_flag("-iquote", [Path::new("."), &self.outputs.bin()]));
+        args.extend(with_flag("-iquote", &context.quote_includes));
         args.extend(with_flag("-I", &context.includes));
         args.extend(with_flag("-isystem", &context.system_includes));
         args.extend(
@@ -124,20 +213,19 @@ impl Analysis<'_> {
                 .chain(if is_cxx { &configuration.cxxopts } else { &configuration.conlyopts })
                 .cloned(),
         );
-        args.extend(self.options(target, if target.kind.is_cuda() { "host_copts" } else { "copts" })?);
-        args.extend(self.options(target, if is_cxx { "cxxopts" } else { "conlyopts" })?);
+        args.extend(self.rule.options(if self.rule.is_cuda() { "host_copts" } else { "copts" })?);
+        args.extend(self.rule.options(if is_cxx { "cxxopts" } else { "conlyopts" })?);
         Ok(args)
     }
 
     /// All but the architectures, the kind of output and the files.
-    pub(crate) fn cuda_args(&self, target: &Target, context: &Context) -> Result<Vec<String>> {
-        let configuration = &self.workspace.configuration;
-        let has = |feature, default| self.workspace.has_feature(target, feature, default);
+    pub(crate) fn cuda_args(&self, context: &Context) -> Result<Vec<String>> {
+        let configuration = self.configuration;
+        let has = |feature, default| self.rule.has_feature(feature, default);
         let mut args = [strings(["-x", "cu"]), self.tools.nvcc()?.host_args].concat();
         args.extend(has("nvcc_relaxed_constexpr", true)?.then(|| "--expt-relaxed-constexpr".to_owned()));
         args.extend(has("nvcc_extended_lambda", true)?.then(|| "--extended-lambda".to_owned()));
-        let bin = self.outputs.bin();
-        let includes = [Path::new("."), &bin].into_iter().chain(context.includes.iter().map(PathBuf::as_path));
+        let includes = context.quote_includes.iter().chain(&context.includes);
         let directories = [with_flag("-I", includes), with_flag("-isystem", &context.system_includes)].concat();
         args.extend(directories.iter().map(|word| nvcc_value(word)));
         args.extend(match configuration.mode {
@@ -147,28 +235,26 @@ impl Analysis<'_> {
                 strings(["-O2", "-DNDEBUG", "--dopt", "on", "-Xcompiler", "-g0,-ffunction-sections,-fdata-sections"])
             }
         });
-        let local = [self.options(target, "local_defines")?, self.options(target, "host_local_defines")?].concat();
+        let local = [self.rule.options("local_defines")?, self.rule.options("host_local_defines")?].concat();
         let defines = context.defines.iter().chain(&context.cuda_defines).chain(&local);
         args.extend(defines.map(|define| format!("-D{}", nvcc_value(define))));
-        args.extend(self.device_options(target)?);
+        args.extend(self.device_options()?);
         let mut host = strings(HOST_DEFAULTS);
         host.extend(configuration.copts.iter().filter(|_| has("cuda_host_use_copts", false).unwrap_or(false)).cloned());
         host.extend(
             configuration.cxxopts.iter().filter(|_| has("cuda_host_use_cxxopts", false).unwrap_or(false)).cloned(),
         );
-        args.extend(for_host(
-            [host, cuda_flag(self.workspace, "host_copts")?, self.options(target, "host_copts")?].concat(),
-        ));
+        args.extend(for_host([host, self.rule.cuda_flag("host_copts")?, self.rule.options("host_copts")?].concat()));
         Ok(args)
     }
 
     /// The user's flags for nvcc and ptxas.
-    pub(crate) fn device_options(&self, target: &Target) -> Result<Vec<String>> {
-        let (global, own) = (cuda_flag(self.workspace, "copts")?, self.options(target, "copts")?);
+    pub(crate) fn device_options(&self) -> Result<Vec<String>> {
+        let (global, own) = (self.rule.cuda_flag("copts")?, self.rule.options("copts")?);
         refuse_rule_flags(&global, "--@rules_cuda//cuda:copts")?;
         refuse_rule_flags(&own, "copts")?;
-        let debug = self.workspace.has_feature(target, "cuda_device_debug", false)?.then(|| "-G".to_owned());
-        let ptxas = self.options(target, "ptxasopts")?.into_iter().map(|flag| format!("-Xptxas={flag}"));
+        let debug = self.rule.has_feature("cuda_device_debug", false)?.then(|| "-G".to_owned());
+        let ptxas = self.rule.options("ptxasopts")?.into_iter().map(|flag| format!("-Xptxas={flag}"));
         Ok(debug.into_iter().chain(global).chain(own).chain(ptxas).collect())
     }
 }

@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
-use cukiln_engine::{Artifact, Cancelled, Outcome, Step, in_step_dir, run_graph};
-use cukiln_nvcc::{CommandLine, RESULT, Unsupported, WorkingDirectory, strings};
+use cukiln_engine::{Artifact, Cancelled, Outcome, run_graph};
+use cukiln_nvcc::{CommandLine, Compiled, RESULT, Unsupported, WorkingDirectory, strings};
 use indexmap::IndexSet;
 
 use crate::graph::{Action, File, Graph, Language, Task, TaskId};
@@ -26,7 +26,6 @@ pub struct Execution<'a> {
     pub(crate) reporter: &'a dyn Reporter,
     /// Compile again with no shortcut, and compare.
     verifies: bool,
-    pub(crate) making_links: std::sync::Mutex<()>,
     artifacts: Vec<OnceLock<Artifact>>,
     /// For each link, the device code in it and in the shared libraries that it loads.
     pub(crate) device_contents: Vec<OnceLock<Vec<DeviceContents>>>,
@@ -35,7 +34,7 @@ pub struct Execution<'a> {
 impl<'a> Execution<'a> {
     pub fn new(graph: &'a Graph, tools: &'a Tools, reporter: &'a dyn Reporter, verifies: bool) -> Self {
         let (artifacts, device_contents) = graph.tasks.iter().map(|_| Default::default()).unzip();
-        Self { graph, tools, reporter, verifies, making_links: Default::default(), artifacts, device_contents }
+        Self { graph, tools, reporter, verifies, artifacts, device_contents }
     }
 
     /// Builds the files, and returns the errors. Unless it is to keep going, the first error stops the rest.
@@ -73,7 +72,10 @@ impl<'a> Execution<'a> {
         let task = &self.graph.tasks[id];
         let artifact = match &task.action {
             Action::LinkTree(links) => return Ok(outputs::make_link_tree(&task.output, links)?),
-            Action::Compile { language, source, args } => self.compile(task, *language, source, args),
+            Action::Compile { language, source, args } => self.compile(task, *language, source, args).and_then(|it| {
+                layering::check(self.graph, task.owner, source, &it.includes)?;
+                Ok(it.outcome.outputs[RESULT].clone())
+            }),
             Action::Archive(objects) => self.named_artifacts(objects).and_then(|members| self.archive(task, members)),
             Action::Write { content, executable } => {
                 let mut artifact = self.tools.engine.artifact(content.as_bytes())?;
@@ -94,7 +96,7 @@ impl<'a> Execution<'a> {
         self.artifacts[file.task?].get()
     }
 
-    fn compile(&self, task: &Task, language: Language, source: &Path, args: &[String]) -> Result<Artifact> {
+    pub(crate) fn compile(&self, task: &Task, language: Language, source: &Path, args: &[String]) -> Result<Compiled> {
         let node = &self.graph.nodes[task.owner];
         let subject = source.to_string_lossy();
         let as_argument = if subject.starts_with(['-', '@']) { format!("./{subject}") } else { subject.to_string() };
@@ -111,12 +113,11 @@ impl<'a> Execution<'a> {
         if let Some(problem) = diagnostics::compile_problem(node, source, &compiled.outcome) {
             return Err(problem.into());
         }
-        layering::check(self.graph, task.owner, source, &compiled.includes)?;
         self.reporter.messages(&diagnostics::once_each(&compiled.outcome));
-        Ok(compiled.outcome.outputs[RESULT].clone())
+        Ok(compiled)
     }
 
-    fn compile_cuda(&self, task: &Task, subject: &str, args: Vec<String>) -> Result<cukiln_nvcc::Compiled> {
+    fn compile_cuda(&self, task: &Task, subject: &str, args: Vec<String>) -> Result<Compiled> {
         let nvcc = self.tools.nvcc()?;
         let args = [args, strings(["-o", &task.output.to_string_lossy()])].concat();
         let split = CommandLine::parse(&args)
@@ -140,7 +141,7 @@ impl<'a> Execution<'a> {
                 if outcome.succeeded() {
                     outcome.outputs.insert(RESULT.into(), nvcc.engine.artifact(&fs_err::read(&task.output)?)?);
                 }
-                Ok(cukiln_nvcc::Compiled { outcome, includes: Default::default() })
+                Ok(Compiled { outcome, includes: Default::default() })
             }
             Err(error) => Err(error),
         }
@@ -157,41 +158,9 @@ impl<'a> Execution<'a> {
 
     pub(crate) fn archive(&self, task: &Task, members: Vec<(String, Artifact)>) -> Result<Artifact> {
         let node = &self.graph.nodes[task.owner];
-        let inputs = with_distinct_names(members);
-        let mut step = Step {
-            kind: "archive",
-            subject: node.label.to_string(),
-            program: which::which("ar").map_err(|_| Problem::new("`ar` is not on PATH").hint("install binutils"))?,
-            args: [strings(["qcsD", &in_step_dir(RESULT)]), inputs.iter().map(|(name, _)| in_step_dir(name)).collect()]
-                .concat(),
-            inputs,
-            outputs: vec![RESULT.into()],
-            ..Step::default()
-        };
-        self.shorten(&mut step)?;
-        result_of(self.tools.engine.run(&step)?, node.problem(format!("archiving `{}` failed", node.label)))
+        let outcome = cukiln_nvcc::link::archive(self.tools.engine, &node.label.to_string(), members)?;
+        result_of(outcome, node.problem(format!("archiving `{}` failed", node.label)))
     }
-
-    /// Moves a long command line into a response file.
-    pub(crate) fn shorten(&self, step: &mut Step) -> Result<()> {
-        const LONG_BYTES: usize = 100_000;
-        if step.args.iter().map(String::len).sum::<usize>() > LONG_BYTES {
-            let lines = step.args.iter().map(|arg| format!("\"{}\"\n", arg.replace('\\', "\\\\").replace('"', "\\\"")));
-            step.inputs.push(("arguments".into(), self.tools.engine.artifact(lines.collect::<String>().as_bytes())?));
-            step.args = vec![format!("@{}", in_step_dir("arguments"))];
-        }
-        Ok(())
-    }
-}
-
-/// Members keep their names, unless an earlier one has it.
-pub(crate) fn with_distinct_names(members: Vec<(String, Artifact)>) -> Vec<(String, Artifact)> {
-    let mut taken = rustc_hash::FxHashSet::default();
-    let rename = |(index, (name, artifact)): (usize, (String, Artifact))| {
-        let name = name.replace('/', "_");
-        (if name.ends_with(".o") && taken.insert(name.clone()) { name } else { format!("{index}~{name}.o") }, artifact)
-    };
-    members.into_iter().enumerate().map(rename).collect()
 }
 
 pub(crate) fn result_of(mut outcome: Outcome, failure: Problem) -> Result<Artifact> {

@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use cukiln_engine::{Observer, Outcome, STEP_DIR, Step, in_step_dir};
-use cukiln_nvcc::link::Linked;
+use cukiln_nvcc::link::{Linked, shorten, with_distinct_names};
 use cukiln_nvcc::{RESULT, WorkingDirectory, strings};
 use cukiln_toolkit::Linkage;
 
 use crate::Execution;
-use crate::execution::with_distinct_names;
 use crate::graph::{File, LinkSpec, Task};
 use crate::outputs::relative_to;
 
@@ -83,7 +82,7 @@ impl Execution<'_> {
             outputs: vec![RESULT.into()],
             ..Step::default()
         };
-        self.shorten(&mut step)?;
+        shorten(self.tools.engine, &mut step)?;
         let mut outcome = self.tools.engine.execute(&step)?;
         // The trace names the system's libraries and start files. Scripts that flags name are not in it.
         let trace = String::from_utf8_lossy(&std::mem::take(&mut outcome.stdout)).into_owned();
@@ -99,7 +98,7 @@ impl Execution<'_> {
 }
 
 /// Keeps a shared library bound to its own device code when another holds the same objects.
-fn visibility_source(linked: &Linked) -> String {
+pub(crate) fn visibility_source(linked: &Linked) -> String {
     let mut source = String::from(".file \"visibility.s\"\n.section .note.GNU-stack,\"\",%progbits\n");
     for member in &linked.members {
         let Some(id) = &member.module_id else { continue };

@@ -8,9 +8,9 @@ use cukiln_toolkit::{ArchList, CodeKind};
 use cukiln_workspace::{RuleKind, Target};
 use rustc_hash::FxHashMap;
 
-use crate::compile_flags::{Context, code_flags, refuse_rule_flags};
-use crate::graph::{Action, File, Language, NodeId, Role};
-use crate::sources::{Sources, is_shared_library};
+use crate::compile_flags::Context;
+use crate::graph::{Action, File, Language, Linking, NodeId, Role};
+use crate::sources::Sources;
 use crate::{Analysis, Problem};
 
 impl Analysis<'_> {
@@ -88,21 +88,14 @@ impl Analysis<'_> {
         for (source, language) in &sources.compiled {
             let (mut args, mut extension, mut language) = (strings(["-c"]), "o", *language);
             if language == Language::Cuda {
-                let archs = self.archs(target)?;
+                let archs = self.flags(target).archs()?;
                 self.uses_default_arch |= archs.is_empty();
                 let is_relocatable = target.is_set("rdc") || target.kind == RuleKind::CudaObjects || archs.has_lto();
                 extension = if is_relocatable { "rdc.o" } else { "o" };
-                if self.workspace.configuration.compiles_cuda_with_clang() {
-                    language = Language::CudaByClang;
-                    // clang would otherwise tell compiles apart by their absolute paths.
-                    args.push(format!("-cuid={}:{}", target.label, source.path.display()));
-                    args.extend(self.clang_args(target, &context, &archs, is_relocatable)?);
-                } else {
-                    args.extend(is_relocatable.then(|| "-rdc=true".to_owned()));
-                    args.extend([archs.gencode_flags(), self.cuda_args(target, &context)?].concat());
-                }
+                let id = format!("{}:{}", target.label, source.path.display());
+                (language, args) = self.flags(target).object_args(&context, &archs, is_relocatable, &id)?;
             } else {
-                args.extend(self.host_args(target, &context, language)?);
+                args.extend(self.flags(target).host_args(&context, language)?);
             }
             let (count, named) = stems.get_mut(&stem(source)).expect("every stem was counted");
             let mut name = Path::new("_objs").join(&target.label.name);
@@ -127,31 +120,11 @@ impl Analysis<'_> {
         self.add_task(id, name, needs, Action::Compile { language, source: source.path.clone(), args })
     }
 
-    /// A CUDA rule's `linkopts` are for the device link, except for libraries and what only a host linker understands.
     fn link_options(&mut self, id: NodeId, target: &Target) -> Result<()> {
-        let mut host_flags = self.options(target, "linkopts")?;
-        let (mut device_flags, mut shaping) = (Vec::new(), Vec::new());
-        if target.kind.is_cuda() {
-            let mut rest = std::mem::take(&mut host_flags).into_iter();
-            while let Some(flag) = rest.next() {
-                let is_library =
-                    flag.ends_with(".a") || is_shared_library(&flag) || (flag.starts_with("-l") && flag != "-lineinfo");
-                let is_host = is_library
-                    || ["-L", "-Wl,", "-Xlinker", "-pthread", "-f", "-rdynamic", "-static"]
-                        .iter()
-                        .any(|it| flag.starts_with(it));
-                let takes_next = ["-L", "-l", "-Xlinker", "-Xnvlink", "-Xptxas"].contains(&flag.as_str());
-                let flags = if is_host { &mut host_flags } else { &mut device_flags };
-                flags.extend([flag].into_iter().chain(rest.by_ref().take(takes_next.into())));
-            }
-            refuse_rule_flags(&device_flags, "linkopts")?;
-            host_flags.extend(self.options(target, "host_linkopts")?);
-            shaping = code_flags(&self.device_options(target)?);
-        }
         let extra_inputs = self.files_in(target, "additional_linker_inputs");
-        let linking = &mut self.graph.nodes[id].linking;
-        (linking.host_flags, linking.device_flags, linking.code_flags) = (host_flags, device_flags, shaping);
-        (linking.extra_inputs, linking.needs_runtime) = (extra_inputs, target.kind.is_cuda());
+        let mut linking = Linking { extra_inputs, needs_runtime: target.kind.is_cuda(), ..Linking::default() };
+        self.flags(target).link_options(&mut linking)?;
+        self.graph.nodes[id].linking = linking;
         Ok(())
     }
 
@@ -186,7 +159,7 @@ impl Analysis<'_> {
             RuleKind::CudaLtoir => ("ltoir", Some(CodeKind::Lto)),
             _ => ("fatbin", None),
         };
-        let archs = self.archs(target)?;
+        let archs = self.flags(target).archs()?;
         self.uses_default_arch |= archs.is_empty();
         let mut lists = vec![archs.clone()];
         if let Some(kind) = kind.filter(|_| !archs.is_empty()) {
@@ -197,7 +170,7 @@ impl Analysis<'_> {
         let is_single = lists.len() == 1;
         for list in lists {
             let mut args =
-                [vec![format!("-{extension}")], list.gencode_flags(), self.cuda_args(target, &context)?].concat();
+                [vec![format!("-{extension}")], list.gencode_flags(), self.flags(target).cuda_args(&context)?].concat();
             let is_relocatable = target.is_set("rdc") || list.has_lto() || kind == Some(CodeKind::Lto);
             args.extend(is_relocatable.then(|| "-rdc=true".to_owned()));
             let infix = list.codes().next().filter(|_| !is_single).map(|code| format!(".{code}")).unwrap_or_default();

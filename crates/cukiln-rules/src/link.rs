@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use cukiln_engine::{Artifact, Key, Observer, Outcome};
 use cukiln_nvcc::link::{self, Failure, Inclusion, Input, Linked, Request};
 use cukiln_nvcc::{RESULT, environment_key, flag_values};
-use cukiln_toolkit::Library;
 use serde::{Deserialize, Serialize};
 
 use crate::diagnostics::link_problem;
@@ -198,10 +197,6 @@ impl Execution<'_> {
             return Ok(None);
         }
         let (nvcc, toolkit) = (self.tools.nvcc()?, self.tools.toolkit()?);
-        let device_runtime = toolkit.find_library(Library::named("cudadevrt"));
-        let device_runtime =
-            &device_runtime.with_context(|| format!("the toolkit has no `{}`", link::DEVICE_RUNTIME))?;
-        let nvvm = &self.nvvm_directory()?;
         let owners: Vec<_> = inputs.iter().map(|input| input.owner).collect();
         let flags = |linked: &[usize], uses_lto: bool| {
             let shaping = linked.iter().flat_map(|&input| &self.graph.nodes[owners[input]].linking.code_flags);
@@ -211,8 +206,8 @@ impl Execution<'_> {
         let request = Request {
             subject: &subject,
             inputs: &files,
-            device_runtime,
-            nvvm,
+            toolkit,
+            spare_nvvm: &OutputTree::spare_nvvm(),
             roots,
             archs: &spec.archs,
             flags: &flags,
@@ -226,11 +221,6 @@ impl Execution<'_> {
             }
             Err(error) => error,
         })
-    }
-
-    fn nvvm_directory(&self) -> Result<PathBuf> {
-        let _one_at_a_time = self.making_links.lock().unwrap();
-        self.tools.nvvm(&OutputTree::spare_nvvm())
     }
 
     fn summarise(&self, linked: Option<&Linked>, inputs: &[LinkInput]) -> Summary {

@@ -50,7 +50,7 @@ impl Analysis<'_> {
         }
         // Plain C++ needs no toolkit. A prebuilt archive with device code comes with a dependency on the runtime.
         if uses_cuda || !spec.toolkit_libraries.is_empty() {
-            spec.archs = self.archs(target)?;
+            spec.archs = self.flags(target).archs()?;
         }
         Ok(spec)
     }
@@ -61,7 +61,7 @@ impl Analysis<'_> {
         spec.inputs.iter_mut().for_each(|input| input.whole |= Some(&input.file) == own);
         spec.shared_libraries.clear();
         if !spec.inputs.is_empty() {
-            spec.archs = self.archs(target)?;
+            spec.archs = self.flags(target).archs()?;
         }
         Ok(spec)
     }

@@ -1,17 +1,16 @@
 //! The toolkit and the host compiler. Each is looked for only when a target needs it.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use cukiln_engine::Engine;
 use cukiln_nvcc::{HostCompiler, Nvcc, WorkingDirectory, strings};
-use cukiln_toolkit::{ArchList, Library, Toolkit, Toolkits, choose_host_compilers};
+use cukiln_toolkit::{ArchList, Toolkit, Toolkits, choose_host_compilers};
 use cukiln_workspace::{Configuration, Label, PackageId, Workspace};
 
 use crate::Problem;
 use crate::graph::Language;
-use crate::outputs::make_link_tree;
 
 pub struct Tools<'e> {
     pub(crate) engine: &'e Engine,
@@ -74,18 +73,6 @@ impl<'e> Tools<'e> {
             }
             Ok(clang)
         })
-    }
-
-    /// The directory in which nvlink finds `lib64/libnvvm.so`. Wheels put it elsewhere, so one is made at `spare`.
-    pub(crate) fn nvvm(&self, spare: &Path) -> Result<PathBuf> {
-        let toolkit = self.toolkit()?;
-        let own = toolkit.root.join("nvvm");
-        match toolkit.find_library(Library::named("nvvm")).filter(|_| !own.join("lib64/libnvvm.so").exists()) {
-            Some(library) => {
-                Ok(make_link_tree(spare, &[("lib64/libnvvm.so".into(), library)]).map(|()| spare.to_owned())?)
-            }
-            None => Ok(own),
-        }
     }
 
     /// The compilers for C and C++ sources, and for links.

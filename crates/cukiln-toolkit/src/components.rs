@@ -80,6 +80,10 @@ impl Component {
         COMPONENTS.iter().find(|component| component.name == name)
     }
 
+    pub fn is_essential(&self) -> bool {
+        self.kind == Kind::Essential
+    }
+
     /// The header that shows that it is there.
     pub fn marker(&self) -> &'static str {
         match self.kind {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::release::{Pin, Release};
-use crate::{Settings, sources};
+use crate::{Problem, Settings};
 
 const RECORDS: &str = ".cukiln";
 const LICENCE_NOTICE: &str = "NVIDIA's CUDA Toolkit licence applies to these files: https://docs.nvidia.com/cuda/eula/";
@@ -17,6 +17,21 @@ const LICENCE_NOTICE: &str = "NVIDIA's CUDA Toolkit licence applies to these fil
 pub struct Installer {
     pub directory: PathBuf,
     pub report: Box<dyn Fn(&str) + Send + Sync>,
+    /// Absent when nothing may be downloaded.
+    pub source: Option<&'static dyn Source>,
+}
+
+pub trait Source: Sync {
+    /// Asks what a release is made of.
+    fn look_up(&self, settings: &Settings, wanted: &str, scratch: &Path) -> Result<Release>;
+    fn unpack(&self, settings: &Settings, pin: &Pin, scratch: &Path, destination: &Path) -> Result<Unpacked>;
+}
+
+pub struct Unpacked {
+    pub files: Vec<PathBuf>,
+    /// With the exact version and the checksum.
+    pub pin: Pin,
+    pub bytes: u64,
 }
 
 /// The release in a directory, if cukiln installed it.
@@ -31,6 +46,13 @@ pub fn installed_pin(root: &Path, component: &str) -> Option<Pin> {
 }
 
 impl Installer {
+    pub fn source_of(&self, version: &str) -> Result<&dyn Source, Problem> {
+        self.source.ok_or_else(|| {
+            Problem::new(format!("CUDA {version} is not installed, and downloads are off"))
+                .hint(format!("set `CUDA_PATH` to a toolkit, or run `cukiln toolkit install {version}`"))
+        })
+    }
+
     /// Every directory that has been installed into, with its release.
     pub fn roots(&self) -> Result<Vec<(PathBuf, Release)>> {
         let paths = std::fs::read_dir(&self.directory).into_iter().flatten().flatten().map(|entry| entry.path());
@@ -44,6 +66,7 @@ impl Installer {
         if missing().is_empty() {
             return Ok(());
         }
+        let source = self.source_of(&release.version)?;
         // A toolkit that a path names may lie outside this installer's directory.
         let directory = root.parent().unwrap_or(&self.directory);
         fs_err::create_dir_all(directory)?;
@@ -62,7 +85,7 @@ impl Installer {
         let staging = Staging::new(directory.join(".staging"))?;
         let unpacked = std::thread::scope(|scope| {
             let threads: Vec<_> =
-                missing.iter().map(|pin| scope.spawn(|| self.unpack(settings, pin, &staging.0))).collect();
+                missing.iter().map(|pin| scope.spawn(|| self.unpack(source, settings, pin, &staging.0))).collect();
             threads.into_iter().map(|thread| thread.join().expect("unpacking does not panic")).collect::<Vec<_>>()
         });
         let unpacked = unpacked.into_iter().collect::<Result<Vec<_>>>()?;
@@ -77,15 +100,14 @@ impl Installer {
     }
 
     /// Unpacks a component under `staging`, and lists its files, the record of its installation last.
-    fn unpack(&self, settings: &Settings, pin: &Pin, staging: &Path) -> Result<Vec<PathBuf>> {
-        let (archive, pin) = sources::download(settings, pin, staging)?;
+    fn unpack(&self, source: &dyn Source, settings: &Settings, pin: &Pin, staging: &Path) -> Result<Vec<PathBuf>> {
         let directory = staging.join(&pin.component);
-        let mut files = archive.unpack(&directory, &|name| place_in_toolkit(name, &pin))?;
+        let Unpacked { mut files, pin, bytes } = source.unpack(settings, pin, staging, &directory)?;
         let record = Path::new(RECORDS).join(&pin.component);
         fs_err::create_dir_all(directory.join(RECORDS))?;
         fs_err::write(directory.join(&record), pin.to_string())?;
         files.push(record);
-        (self.report)(&format!("  {} {} ({:.1} MB)", pin.component, pin.version, archive.size()? as f64 / 1e6));
+        (self.report)(&format!("  {} {} ({:.1} MB)", pin.component, pin.version, bytes as f64 / 1e6));
         Ok(files)
     }
 }
@@ -106,17 +128,6 @@ impl Drop for Staging {
         // The next install tries again.
         let _ = std::fs::remove_dir_all(&self.0);
     }
-}
-
-/// A wheel holds `nvidia/cu13/bin/nvcc`, and a redistributable archive `NAME-archive/bin/nvcc`.
-fn place_in_toolkit(name: &Path, pin: &Pin) -> Option<PathBuf> {
-    let name = name.strip_prefix(".").unwrap_or(name);
-    let inside = if pin.is_wheel() { name.strip_prefix("nvidia").ok() } else { Some(name) };
-    let path: PathBuf = inside.iter().flat_map(|inside| inside.components().skip(1)).collect();
-    if name.ends_with("License.txt") || path == Path::new("LICENSE") {
-        return Some(format!("licenses/{}.txt", pin.component).into());
-    }
-    path.to_str().is_some_and(|text| !text.is_empty() && !text.starts_with('.') && text != "lib64").then_some(path)
 }
 
 fn start_tree(root: &Path, release: &Release) -> Result<PathBuf> {

@@ -97,6 +97,22 @@ impl Toolkit {
         Self { include_dirs, library_dirs: existing(&["lib64", &format!("lib/{multiarch}"), "lib"]), ..self.clone() }
     }
 
+    /// The directory in which nvlink finds `lib64/libnvvm.so` for LTO. Wheels put it elsewhere, so one is made at `spare`.
+    pub fn nvvm_directory(&self, spare: &Path) -> Result<PathBuf> {
+        const LIBRARY: &str = "lib64/libnvvm.so";
+        let own = self.root.join("nvvm");
+        let Some(library) = self.find_library(Library::named("nvvm")).filter(|_| !own.join(LIBRARY).exists()) else {
+            return Ok(own);
+        };
+        if std::fs::read_link(spare.join(LIBRARY)).ok().as_ref() != Some(&library) {
+            fs_err::create_dir_all(spare.join("lib64"))?;
+            // By a rename, since several links may get here at once.
+            let link = tempfile::Builder::new().make_in(spare, |name| std::os::unix::fs::symlink(&library, name))?;
+            link.persist(spare.join(LIBRARY))?;
+        }
+        Ok(spare.to_owned())
+    }
+
     pub fn has(&self, component: &Component) -> bool {
         self.find_header(component.marker()).is_some()
     }

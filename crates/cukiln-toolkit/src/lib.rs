@@ -1,5 +1,7 @@
 //! Finds, installs and describes CUDA toolkits, and reads lists of GPU architectures.
 
+#![cfg_attr(not(feature = "download"), allow(dead_code, reason = "only downloads read manifests"))]
+
 mod arch;
 mod components;
 mod discover;
@@ -8,6 +10,7 @@ mod install;
 mod layout;
 mod release;
 mod settings;
+#[cfg(feature = "download")]
 mod sources;
 mod toolkits;
 

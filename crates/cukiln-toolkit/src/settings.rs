@@ -5,6 +5,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
+use crate::Problem;
+use crate::release::numbers;
+
+pub(crate) const MIRROR_VARIABLE: &str = "CUKILN_REDIST_URL";
+const FIRST_WITH_WHEELS: u32 = 13;
+const DEFAULT_CACHE_GIGABYTES: f64 = 20.0;
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// A release to install and use, whatever the machine has.
@@ -52,6 +59,26 @@ impl Settings {
     pub fn hermetic_version(&self, product: &str) -> Option<String> {
         self.variable(&format!("HERMETIC_{product}_VERSION"))
             .or_else(|| self.variable(&format!("TF_{product}_VERSION")))
+    }
+
+    pub(crate) fn uses_redist(&self, wanted: &str) -> Result<bool, Problem> {
+        let parts = numbers(wanted);
+        if parts.len() != wanted.split('.').count() {
+            return Err(
+                Problem::new(format!("`{wanted}` is not a CUDA version")).hint("write it as `13.0` or `12.9.1`")
+            );
+        }
+        Ok(self.prefers_redist || self.variable(MIRROR_VARIABLE).is_some() || parts[0] < FIRST_WITH_WHEELS)
+    }
+
+    pub fn cache_directory(&self) -> Result<PathBuf> {
+        self.directory("CUKILN_CACHE_DIR", "XDG_CACHE_HOME", ".cache", "cukiln")
+    }
+
+    /// In bytes.
+    pub fn cache_limit(&self) -> Result<u64> {
+        let gigabytes = self.variable("CUKILN_CACHE_GB").map_or(Ok(DEFAULT_CACHE_GIGABYTES), |value| value.parse());
+        Ok((gigabytes.context("`CUKILN_CACHE_GB` must be a number of gigabytes")? * 1e9) as u64)
     }
 
     /// The directory that `variable` names, else `name` under an XDG base directory, whose default is `in_home`.

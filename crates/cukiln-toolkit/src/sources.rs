@@ -1,25 +1,31 @@
 //! Where releases come from: NVIDIA's wheels from CUDA 13 on, and its redistributable archives for any version.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use cukiln_fetch::{Download, NotFound};
 
+use crate::install::{Source, Unpacked};
 use crate::release::{Pin, Release, numbers};
+use crate::settings::MIRROR_VARIABLE;
 use crate::{Problem, Settings};
 
 const NVIDIA_REDIST: &str = "https://developer.download.nvidia.com/compute/cuda/redist";
-const MIRROR_VARIABLE: &str = "CUKILN_REDIST_URL";
-const FIRST_WITH_WHEELS: u32 = 13;
 /// No release has had more updates than this.
 const LAST_PATCH: u32 = 9;
 
-pub fn uses_redist(settings: &Settings, wanted: &str) -> Result<bool, Problem> {
-    let parts = numbers(wanted);
-    if parts.len() != wanted.split('.').count() {
-        return Err(Problem::new(format!("`{wanted}` is not a CUDA version")).hint("write it as `13.0` or `12.9.1`"));
+pub struct Network;
+
+impl Source for Network {
+    fn look_up(&self, settings: &Settings, wanted: &str, scratch: &Path) -> Result<Release> {
+        look_up(settings, wanted, scratch)
     }
-    Ok(settings.prefers_redist || settings.variable(MIRROR_VARIABLE).is_some() || parts[0] < FIRST_WITH_WHEELS)
+
+    fn unpack(&self, settings: &Settings, pin: &Pin, scratch: &Path, destination: &Path) -> Result<Unpacked> {
+        let (archive, pin) = download(settings, pin, scratch)?;
+        let files = archive.unpack(destination, &|name| place_in_toolkit(name, &pin))?;
+        Ok(Unpacked { files, pin, bytes: archive.size()? })
+    }
 }
 
 /// The directories that hold manifests and archives, in the order to try them.
@@ -44,9 +50,8 @@ fn first_of(urls: &[String], scratch: &Path) -> Result<Download> {
     Err(errors.into_iter().min_by_key(|error| error.is::<NotFound>()).unwrap_or_else(|| NotFound.into()))
 }
 
-/// Asks the source what a release is made of.
-pub fn look_up(settings: &Settings, wanted: &str, scratch: &Path) -> Result<Release> {
-    if !uses_redist(settings, wanted)? {
+fn look_up(settings: &Settings, wanted: &str, scratch: &Path) -> Result<Release> {
+    if !settings.uses_redist(wanted)? {
         return Release::from_metapackage(&Download::wheel(&format!("cuda-toolkit=={wanted}.*"), scratch)?.metadata()?);
     }
     let has_own_urls = !settings.manifest_urls.is_empty() && settings.variable(MIRROR_VARIABLE).is_none();
@@ -72,7 +77,7 @@ pub fn look_up(settings: &Settings, wanted: &str, scratch: &Path) -> Result<Rele
 }
 
 /// Downloads and verifies an archive. Also gives its pin, with the exact version and the checksum filled in.
-pub fn download(settings: &Settings, pin: &Pin, scratch: &Path) -> Result<(Download, Pin)> {
+fn download(settings: &Settings, pin: &Pin, scratch: &Path) -> Result<(Download, Pin)> {
     let mut exact = pin.clone();
     let archive = if pin.is_wheel() {
         let wheel = Download::wheel(&format!("{}=={}", pin.location, pin.version), scratch)?;
@@ -98,4 +103,15 @@ fn verify(download: &Download, expected: Option<&str>) -> Result<String> {
             .into()),
         None => Ok(actual),
     }
+}
+
+/// A wheel holds `nvidia/cu13/bin/nvcc`, and a redistributable archive `NAME-archive/bin/nvcc`.
+fn place_in_toolkit(name: &Path, pin: &Pin) -> Option<PathBuf> {
+    let name = name.strip_prefix(".").unwrap_or(name);
+    let inside = if pin.is_wheel() { name.strip_prefix("nvidia").ok() } else { Some(name) };
+    let path: PathBuf = inside.iter().flat_map(|inside| inside.components().skip(1)).collect();
+    if name.ends_with("License.txt") || path == Path::new("LICENSE") {
+        return Some(format!("licenses/{}.txt", pin.component).into());
+    }
+    path.to_str().is_some_and(|text| !text.is_empty() && !text.starts_with('.') && text != "lib64").then_some(path)
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use crate::components::Kind;
 use crate::install::{Installer, installed_pin, release_in};
 use crate::release::{Pin, Release, numbers, satisfies};
-use crate::{COMPONENTS, Component, Problem, Settings, Toolkit, discover, sources};
+use crate::{COMPONENTS, Component, Problem, Settings, Toolkit, discover};
 
 const DEFAULT_RELEASE: &str = include_str!("default-release.txt");
 const LOCK_HEADING: &str = "# Written by cukiln. Commit it, so that everyone builds with the same archives.\n";
@@ -31,9 +31,18 @@ pub struct Installed {
 
 impl Toolkits {
     /// Installs under `CUKILN_TOOLKIT_DIR`, and gives `report` a line for each thing that it does.
+    #[cfg(feature = "download")]
     pub fn new(settings: Settings, report: impl Fn(&str) + Send + Sync + 'static) -> Result<Self> {
+        let mut toolkits = Self::offline(settings)?;
+        toolkits.installer.source = Some(&crate::sources::Network);
+        toolkits.installer.report = Box::new(report);
+        Ok(toolkits)
+    }
+
+    /// Uses what the machine has and what was installed before. Anything else is an error.
+    pub fn offline(settings: Settings) -> Result<Self> {
         let directory = settings.directory("CUKILN_TOOLKIT_DIR", "XDG_DATA_HOME", ".local/share", "cukiln/toolkits")?;
-        let installer = Installer { directory, report: Box::new(report) };
+        let installer = Installer { directory, report: Box::new(|_| {}), source: None };
         Ok(Self { settings, installer, toolkit: OnceLock::new(), release: Mutex::default() })
     }
 
@@ -69,7 +78,7 @@ impl Toolkits {
         ));
         let is_separate = |it: &&Component| release.pin(it.name).is_some() || ["nvcc", "cudart"].contains(&it.name);
         let essential: Vec<_> =
-            COMPONENTS.iter().filter(|it| it.kind == Kind::Essential).filter(is_separate).map(|it| it.name).collect();
+            COMPONENTS.iter().filter(|it| it.is_essential()).filter(is_separate).map(|it| it.name).collect();
         self.install(&root, release, &essential)?;
         let toolkit = Toolkit::at(&root)?;
         Ok(self.toolkit.get_or_init(|| toolkit))
@@ -189,7 +198,7 @@ impl Toolkits {
 
     /// From the lock file, from what is built in or installed, and only then from the network.
     fn resolve(&self, wanted: &str) -> Result<Release> {
-        let is_redist = sources::uses_redist(&self.settings, wanted)?;
+        let is_redist = self.settings.uses_redist(wanted)?;
         let fits = |release: &Release| release.is_redist == is_redist && satisfies(&release.version, wanted);
         let installed = self.installer.roots()?.into_iter().filter(|(root, _)| installed_pin(root, "nvcc").is_some());
         let newest = installed.map(|(_, release)| release).filter(fits).max_by_key(|release| numbers(&release.version));
@@ -198,8 +207,10 @@ impl Toolkits {
         {
             return Ok(known);
         }
+        let source = self.installer.source_of(wanted)?;
         fs_err::create_dir_all(&self.installer.directory)?;
-        sources::look_up(&self.settings, wanted, &self.installer.directory)
+        source
+            .look_up(&self.settings, wanted, &self.installer.directory)
             .with_context(|| format!("cannot find CUDA {wanted}"))
     }
 

@@ -5,7 +5,6 @@ mod build;
 mod cache;
 mod doctor;
 mod launcher;
-mod log;
 mod programs;
 mod session;
 mod surroundings;
@@ -15,6 +14,7 @@ mod toolkit;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
+use cukiln_engine::log;
 
 /// Bazel's exit codes.
 #[derive(Clone, Copy, Debug, PartialEq)]

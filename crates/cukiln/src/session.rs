@@ -7,18 +7,14 @@ use anyhow::{Context, Result};
 use cukiln_engine::{Engine, Jobs, Listener, Store};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-const DEFAULT_CACHE_GIGABYTES: f64 = 20.0;
-
 static STOPPED_BY: AtomicI32 = AtomicI32::new(0);
 
 pub fn cache_directory() -> Result<std::path::PathBuf> {
-    cukiln_toolkit::Settings::from_env()?.directory("CUKILN_CACHE_DIR", "XDG_CACHE_HOME", ".cache", "cukiln")
+    cukiln_toolkit::Settings::from_env()?.cache_directory()
 }
 
 pub fn cache_limit() -> Result<u64> {
-    let setting = std::env::var("CUKILN_CACHE_GB").ok().filter(|value| !value.is_empty());
-    let gigabytes = setting.map_or(Ok(DEFAULT_CACHE_GIGABYTES), |value| value.trim().parse());
-    Ok((gigabytes.context("`CUKILN_CACHE_GB` must be a number of gigabytes")? * 1e9) as u64)
+    cukiln_toolkit::Settings::from_env()?.cache_limit()
 }
 
 pub fn cores() -> usize {

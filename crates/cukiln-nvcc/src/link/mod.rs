@@ -3,6 +3,7 @@
 //! What is relocatable is read from the objects, so prebuilt archives need no marking. Archive members are chosen
 //! first, and both linkers get that one list.
 
+mod archive;
 mod archs;
 mod fatbin;
 mod members;
@@ -11,11 +12,12 @@ mod symbols;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use cukiln_engine::{Artifact, Observer, Outcome, STEP_DIR, in_step_dir};
-use cukiln_toolkit::{ArchList, Code};
+use cukiln_toolkit::{ArchList, Code, Library, Toolkit};
 use rustc_hash::FxHashMap;
 
+pub use self::archive::{archive, response_file, shorten, with_distinct_names};
 use self::members::Member;
 pub use self::members::{archive_members, holds_relocatable_code, undefined_in_shared_library};
 use self::select::Selection;
@@ -46,16 +48,22 @@ pub struct Request<'a> {
     pub subject: &'a str,
     /// In link order.
     pub inputs: &'a [Input],
-    /// The toolkit's `libcudadevrt.a`.
-    pub device_runtime: &'a Path,
-    /// A directory with `lib64/libnvvm.so`, which nvlink needs for LTO.
-    pub nvvm: &'a Path,
+    pub toolkit: &'a Toolkit,
+    /// Where [`Toolkit::nvvm_directory`] may put a link.
+    pub spare_nvvm: &'a Path,
     /// Host symbols that are needed from outside the inputs, such as `main`.
     pub roots: &'a [String],
     /// If empty, those that the inputs have in common.
     pub archs: &'a ArchList,
     /// nvcc's flags, given the inputs whose device code is linked and whether that is with link-time optimisation.
     pub flags: &'a dyn Fn(&[usize], bool) -> Vec<String>,
+}
+
+impl Request<'_> {
+    fn device_runtime(&self) -> Result<PathBuf> {
+        let found = self.toolkit.find_library(Library::named("cudadevrt"));
+        found.with_context(|| format!("the toolkit has no `{DEVICE_RUNTIME}`"))
+    }
 }
 
 /// A member that both linkers get.
@@ -131,7 +139,7 @@ pub fn device_link(nvcc: &Nvcc, request: &Request, observer: &mut Observer) -> R
     let describe =
         |index: usize| Ok(members[index].chosen(Some(members[index].input), symbols.artifact(index)?, &twins));
     let mut passed: Vec<_> = chosen.into_iter().filter(is_passed_singly).map(describe).collect::<Result<_>>()?;
-    passed.extend(members::runtime_used_by(nvcc.engine, &object, request.device_runtime)?);
+    passed.extend(members::runtime_used_by(nvcc.engine, &object, &request.device_runtime()?)?);
     // Linking some inputs without LTO is what was asked for, and no news.
     let news = messages.split_inclusive('\n').filter(|line| !line.contains("doing partial LTO"));
     Ok(Some(Linked {
@@ -157,15 +165,16 @@ fn run_nvlink(
     let args = [own, nvcc.host_args.clone(), flags, names.iter().map(|name| in_step_dir(name)).collect()].concat();
     let mut plan = Plan::parse(&nvcc.dry_run(&args, request.subject)?, &names)?;
     // nvlink must find the device runtime by `-l`: it links it only if it is used, and insists on it for LTO.
-    staged.push((DEVICE_RUNTIME.into(), nvcc.engine.artifact(&fs_err::read(request.device_runtime)?)?));
+    let (device_runtime, nvvm) = (request.device_runtime()?, request.toolkit.nvvm_directory(request.spare_nvvm)?);
+    staged.push((DEVICE_RUNTIME.into(), nvcc.engine.artifact(&fs_err::read(&device_runtime)?)?));
     for nvlink in plan.commands.iter_mut().filter(|it| it.role == Role::Nvlink) {
         nvlink.reads.push(DEVICE_RUNTIME.into());
-        nvlink.set_value("-nvvmpath", &request.nvvm.to_string_lossy());
+        nvlink.set_value("-nvvmpath", &nvvm.to_string_lossy());
     }
     let pipeline = Pipeline::new(nvcc.engine, &plan, request.subject, nvcc.directory, &staged)?;
     let outcome = pipeline.run()?;
     if outcome.succeeded() {
-        [&nvcc.program, request.device_runtime].into_iter().for_each(|file| observer.file(file));
+        [&nvcc.program, &device_runtime].into_iter().for_each(|file| observer.file(file));
         pipeline.observe(observer)?;
     }
     Ok(outcome)

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use anyhow::Result;
 use cukiln_engine::{Artifact, Step, in_step_dir, run_graph};
-use cukiln_toolkit::{Arch, ArchList, Code, CodeKind};
+use cukiln_toolkit::{Arch, ArchList, Code, CodeKind, Toolkit};
 use object::{Object, ObjectSection, ObjectSymbol};
 
 use super::members::{Member, RELOCATABLE_SECTION, Symbols, global_symbols};
@@ -27,7 +27,8 @@ pub struct DeviceSymbols<'a> {
     subject: &'a str,
     inputs: &'a [Input],
     archs: &'a ArchList,
-    nvvm: &'a Path,
+    toolkit: &'a Toolkit,
+    spare_nvvm: &'a Path,
     members: &'a [Member],
     nvlink: OnceLock<Step>,
     artifacts: Vec<OnceLock<Artifact>>,
@@ -36,9 +37,9 @@ pub struct DeviceSymbols<'a> {
 
 impl<'a> DeviceSymbols<'a> {
     pub fn new(nvcc: &'a Nvcc, request: &Request<'a>, members: &'a [Member]) -> Self {
-        let Request { subject, inputs, archs, nvvm, .. } = *request;
+        let Request { subject, inputs, archs, toolkit, spare_nvvm, .. } = *request;
         let (artifacts, known) = members.iter().map(|_| Default::default()).unzip();
-        Self { nvcc, subject, inputs, archs, nvvm, members, nvlink: OnceLock::new(), artifacts, known }
+        Self { nvcc, subject, inputs, archs, toolkit, spare_nvvm, members, nvlink: OnceLock::new(), artifacts, known }
     }
 
     pub fn artifact(&self, index: usize) -> Result<Artifact> {
@@ -113,7 +114,8 @@ impl<'a> DeviceSymbols<'a> {
     fn lto_as_ptx(&self, index: usize, code: Code) -> Result<Option<Vec<u8>>> {
         let mut step = self.nvlink()?.clone();
         step.subject = format!("{} in {}", self.members[index].name, self.subject);
-        let (arch, nvvm) = (format!("--arch=sm_{}", code.arch), format!("-nvvmpath={}", self.nvvm.display()));
+        let arch = format!("--arch=sm_{}", code.arch);
+        let nvvm = format!("-nvvmpath={}", self.toolkit.nvvm_directory(self.spare_nvvm)?.display());
         step.args =
             strings(["-r", "-dlto", "--emit-ptx", &arch, &nvvm, &in_step_dir("in.o"), "-o", &in_step_dir(RESULT)]);
         step.args.extend(self.nvcc.knows_flag("--Ofast-compile")?.then(|| "-Ofc=max".to_owned()));

@@ -1,5 +1,8 @@
 """What `@rules_cuda//cuda:defs.bzl` exports."""
 
+cc_binary = native.cc_binary
+cc_shared_library = native.cc_shared_library
+cc_test = native.cc_test
 cuda_binary = native.cuda_binary
 cuda_cubin = native.cuda_cubin
 cuda_fatbin = native.cuda_fatbin

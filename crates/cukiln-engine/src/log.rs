@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use cukiln_engine::{Event, Listener};
+use crate::{Event, Listener};
 
 pub struct Log(Option<fs_err::File>);
 
