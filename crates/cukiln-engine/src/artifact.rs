@@ -18,6 +18,12 @@ pub struct Artifact {
 }
 
 impl Artifact {
+    /// A file that has been put in a directory from [`crate::Store::scratch`].
+    pub fn in_scratch(scratch: &Arc<TempDir>, name: &str, executable: bool) -> io::Result<Self> {
+        let path = scratch.path().join(name);
+        Ok(Self { digest: crate::files::hash_file(&path)?, executable, path, _scratch: Some(scratch.clone()) })
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }

@@ -34,7 +34,7 @@ impl Engine {
     pub fn key_of(&self, step: &Step) -> Result<Key> {
         let mut key = Key::new("step").about("its command").text(&step.program).list(&step.args).list(&step.outputs);
         key = key.list(step.inputs.iter().map(|(name, _)| name));
-        key = key.about("the environment").list(step.env.iter().flat_map(|(name, value)| [name, value]));
+        key = key.environment(&step.env);
         key = step.inputs.iter().fold(key, |key, (name, input)| key.about(format!("`{name}`")).digest(&input.digest));
         key = key.about("a tool");
         for tool in [&step.program].into_iter().chain(&step.tools) {

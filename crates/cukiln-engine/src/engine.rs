@@ -3,7 +3,7 @@
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -12,7 +12,8 @@ use rustc_hash::FxHashMap;
 use crate::children::Children;
 use crate::files::Files;
 use crate::memory::{Need, Reservation};
-use crate::slots::{Slot, Slots};
+use crate::remote::Attached;
+use crate::slots::Slots;
 use crate::{Artifact, Cancelled, Chain, Cost, Digest, Jobs, Outcome, Step, Store};
 
 /// What a step is taken to need until it has run once.
@@ -51,9 +52,16 @@ pub enum Event<'a> {
 
 pub trait Listener: Send + Sync {
     fn hear(&self, event: Event);
+
+    /// Something that the user should know, though the build goes on.
+    fn warn(&self, text: &str) {
+        eprintln!("cukiln: warning: {text}");
+    }
 }
 
 pub struct Engine {
+    /// First, so that its uploads end before the store is released.
+    pub(crate) attached: OnceLock<Attached>,
     pub(crate) store: Store,
     pub(crate) files: Files,
     slots: Slots,
@@ -65,8 +73,8 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(store: Store, jobs: Jobs, listener: Arc<dyn Listener>) -> io::Result<Self> {
-        let (children, in_flight) = Default::default();
-        Ok(Self { store, files: Files::new(), slots: Slots::new(jobs)?, children, listener, in_flight })
+        let (attached, children, in_flight) = Default::default();
+        Ok(Self { attached, store, files: Files::new(), slots: Slots::new(jobs)?, children, listener, in_flight })
     }
 
     pub fn store(&self) -> &Store {
@@ -80,6 +88,7 @@ impl Engine {
     /// Kills the running steps, and makes every later one fail with [`Cancelled`].
     pub fn cancel(&self) {
         self.children.cancel();
+        self.attached.get().into_iter().for_each(|attached| attached.remote.cancel());
     }
 
     pub fn check_cancelled(&self) -> Result<(), Cancelled> {
@@ -136,9 +145,9 @@ impl Engine {
         Ok(self.timed(self.slots.acquire(priority), kind, subject, work)?.0)
     }
 
-    fn timed<T>(
+    pub(crate) fn timed<T>(
         &self,
-        _core: Slot,
+        _core: impl Sized,
         kind: &str,
         subject: &str,
         work: impl FnOnce() -> Result<T>,

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::ffi::OsStr;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,8 @@ pub struct Key {
     bytes: Vec<u8>,
     /// Where each topic starts.
     topics: Vec<(Cow<'static, str>, usize)>,
+    /// The parts that other machines need not have in common.
+    local: Vec<Range<usize>>,
 }
 
 /// A digest for each topic of a key.
@@ -28,7 +31,7 @@ pub(crate) struct Outline(Vec<(String, Digest)>);
 impl Key {
     /// `kind` names the computation. Change it when the computation changes, and old results are left behind.
     pub fn new(kind: &str) -> Self {
-        let key = Self { bytes: Vec::with_capacity(1024), topics: Vec::new() }.about("cukiln");
+        let key = Self { bytes: Vec::with_capacity(1024), topics: Vec::new(), local: Vec::new() }.about("cukiln");
         key.text(env!("CARGO_PKG_VERSION")).text(ENTRY_FORMAT).text(kind).about("its description")
     }
 
@@ -36,6 +39,23 @@ impl Key {
     pub fn about(mut self, topic: impl Into<Cow<'static, str>>) -> Self {
         self.topics.push((topic.into(), self.bytes.len()));
         self
+    }
+
+    /// Adds parts that count on this machine only, since for a shared result they do not matter or are observed.
+    pub fn locally(self, parts: impl FnOnce(Self) -> Self) -> Self {
+        let start = self.bytes.len();
+        let mut key = parts(self);
+        key.local.push(start..key.bytes.len());
+        key
+    }
+
+    /// Variables that only choose the language and colours of messages must not keep users from sharing.
+    pub fn environment(self, variables: &[(String, String)]) -> Self {
+        let is_style = |name: &str| name.starts_with("LC_") || ["LANG", "LANGUAGE", "GCC_COLORS"].contains(&name);
+        let words = |style| {
+            variables.iter().filter(move |(name, _)| is_style(name) == style).flat_map(|(name, value)| [name, value])
+        };
+        self.about("the environment").list(words(false)).locally(|key| key.list(words(true)))
     }
 
     pub fn bytes(self, bytes: &[u8]) -> Self {
@@ -63,6 +83,12 @@ impl Key {
 
     pub fn finish(&self) -> Digest {
         blake3::hash(&self.bytes)
+    }
+
+    pub(crate) fn finish_shared(&self) -> Digest {
+        let mut bytes = self.bytes.clone();
+        self.local.iter().rev().for_each(|part| drop(bytes.drain(part.clone())));
+        blake3::hash(&bytes)
     }
 
     pub(crate) fn outline(&self) -> Outline {

@@ -1,11 +1,14 @@
 //! Inputs that are known only after a step has run: the files it read, and the places where it looked.
 
+mod questions;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::questions::Questions;
 use crate::files::{Found, Signature, Stamp};
 use crate::summary::{Checks, Expected, Summary};
 use crate::{Digest, Engine};
@@ -103,15 +106,18 @@ pub struct Observer<'e> {
     engine: &'e Engine,
     started: Stamp,
     observations: Observations,
+    path: questions::PathUse,
     repeatable: bool,
 }
 
 impl<'e> Observer<'e> {
     pub(crate) fn start(engine: &'e Engine) -> Self {
-        Self { engine, started: Stamp::next_tick(), observations: Observations::default(), repeatable: true }
+        let (observations, path) = Default::default();
+        Self { engine, started: Stamp::next_tick(), observations, path, repeatable: true }
     }
 
     pub(crate) fn finish(mut self) -> Option<Observations> {
+        self.watch_path();
         self.observations.directories.retain(|_, directory| !directory.holds.is_empty());
         // The store holds only paths that are UTF-8.
         let is_storable = self.observations.files.iter().all(|(path, ..)| path.to_str().is_some());

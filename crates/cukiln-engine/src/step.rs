@@ -10,7 +10,6 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 
 use crate::children::Children;
-use crate::files::hash_file;
 use crate::{Artifact, Store};
 
 /// The name by which every step knows its private directory.
@@ -114,8 +113,7 @@ impl Step {
                 bail!("`{}` reported success for {} but wrote no `{name}`", self.program.display(), self.subject);
             };
             let executable = metadata.permissions().mode() & 0o100 != 0;
-            let artifact = Artifact { digest: hash_file(&path)?, executable, path, _scratch: Some(scratch.clone()) };
-            outcome.outputs.insert(name.clone(), artifact);
+            outcome.outputs.insert(name.clone(), Artifact::in_scratch(&scratch, name, executable)?);
         }
         Ok((outcome, peak_bytes))
     }

@@ -95,7 +95,7 @@ impl Nvcc<'_> {
                 .text(dry_run.insert(self.seeded_dry_run(line, subject)?))
                 .list(processor_features()?);
         }
-        Compiled::new(self.engine.cached(&key, "nvcc", subject, |observer| {
+        Compiled::new(self.engine.shared(&key, "nvcc", subject, |observer| {
             let plan = self.plan(line, &dry_run.map_or_else(|| self.seeded_dry_run(line, subject), Ok)?)?;
             let mut pipeline = Pipeline::new(self.engine, &plan, subject, self.directory, &[])?;
             pipeline.take_shortcuts();

@@ -67,16 +67,9 @@ fn read_keyed_environment() -> Vec<(String, String)> {
 /// A key that covers the environment in which tools are found and run, and the cukiln that runs them.
 pub fn environment_key(engine: &Engine, kind: &str) -> Result<Key> {
     let own = engine.tool_digest(Path::new("/proc/self/exe"))?;
-    let variables = keyed_environment().into_iter().flat_map(|(name, value)| [name, value]);
-    let key = Key::new(kind).about("cukiln").digest(&own).about("the environment").list(variables);
-    Ok(key.about("`PATH`").text(std::env::var_os("PATH").unwrap_or_default()).about("its command"))
-}
-
-/// Records that no directory on PATH has gained or lost a program.
-pub(crate) fn observe_path_lookup(program: &str, observer: &mut Observer) {
-    for directory in std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()) {
-        observer.exists(&directory, program);
-    }
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let key = Key::new(kind).locally(|key| key.about("cukiln").digest(&own).about("`PATH`").text(path));
+    Ok(key.environment(&keyed_environment()).about("its command"))
 }
 
 /// The values of a host compiler's flag, written as `-lx` or as `-l x`.
@@ -112,7 +105,7 @@ impl HostCompiler {
             let compiler = Self::ask(engine, program, &flags)?;
             compiler.observe(observer);
             compiler.link_tools.iter().for_each(|tool| observer.file(tool));
-            observe_path_lookup("ld", observer);
+            observer.program("ld");
             if !flags.is_empty() {
                 observer.working_directory();
             }
@@ -164,7 +157,10 @@ impl HostCompiler {
 
     pub(crate) fn observe(&self, observer: &mut Observer) {
         self.compile_tools.iter().chain([&self.program]).for_each(|tool| observer.file(tool));
-        observe_path_lookup("as", observer);
+        observer.program("as");
+        if cukiln_toolkit::is_script(&self.program) {
+            observer.any_program();
+        }
     }
 
     pub(crate) fn step(&self, kind: &'static str, subject: &str, args: &[String], directory: WorkingDirectory) -> Step {
@@ -210,7 +206,9 @@ impl HostCompiler {
         if step.args.iter().any(|arg| arg.starts_with("-m") && arg.ends_with("=native")) {
             key = key.list(processor_features()?);
         }
-        engine.cached(&key, step.kind, &step.subject, |observer| {
+        // The last step of an nvcc compile is not worth a round trip, since the whole compile is shared.
+        let remember = if step.inputs.is_empty() { Engine::shared } else { Engine::cached };
+        remember(engine, &key, step.kind, &step.subject, |observer: &mut Observer| {
             let mut outcome = engine.execute(&step)?;
             if outcome.succeeded() {
                 let graph = SearchPath::new(&step.args, &self.include_dirs).observe(&headers_of(&outcome)?, observer);

@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicI32, Ordering};
 
 use anyhow::{Context, Result};
 use cukiln_engine::{Engine, Jobs, Listener, Store};
+use cukiln_problem::Problem;
+use cukiln_remote::Settings as Remote;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 static STOPPED_BY: AtomicI32 = AtomicI32::new(0);
@@ -26,11 +28,21 @@ pub fn start_engine(
     cache: &std::path::Path,
     jobs: Jobs,
     listener: Arc<dyn Listener>,
-    _remote_options: &[(String, String)],
+    remote_options: &[(String, String)],
 ) -> Result<Arc<Engine>> {
     let store = Store::open(cache).context("cannot open the cache; `CUKILN_CACHE_DIR` can move it")?;
     store.keep_within(cache_limit()?);
-    let engine = Arc::new(Engine::new(store, jobs, listener)?);
+    // A launcher that stopped here would hand over to nvcc, and nobody would learn why nothing is cached.
+    let warn = |problem: Problem| listener.warn(&format!("{problem}; the build goes on without a remote server"));
+    let mut remote = Remote::from_env().map_err(warn).unwrap_or_default();
+    remote_options.iter().try_for_each(|(name, value)| remote.set(name, value))?;
+    let jobs = match jobs {
+        // As in Bazel, such a count is chosen for the workers.
+        Jobs::Count(count) if remote.has_executor() => Jobs::Count(count.min(cores())),
+        jobs => jobs,
+    };
+    let engine = Arc::new(Engine::new(store, jobs, listener.clone())?);
+    remote.attach(&engine).unwrap_or_else(warn);
     let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM, SIGHUP])?;
     let watched = Arc::downgrade(&engine);
     std::thread::spawn(move || {

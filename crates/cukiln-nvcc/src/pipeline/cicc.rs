@@ -43,7 +43,7 @@ impl Pipeline<'_> {
         let (text_name, _) = self.slice_for(leader).expect("the leader has an equal slice");
         step.inputs.iter_mut().filter(|(name, _)| name == text_name).for_each(|(_, input)| *input = slice.clone());
         step.outputs = ["-o", "--stub_file_name"].iter().filter_map(|flag| led.file(flag)).map(str::to_owned).collect();
-        let mut outcome = self.engine.run(&step)?;
+        let mut outcome = self.run_anywhere(&step)?;
         if !outcome.is_clean() {
             self.slice_was_noisy.store(true, Ordering::Relaxed);
             self.note_unsliced("cicc had something to say about the slice");

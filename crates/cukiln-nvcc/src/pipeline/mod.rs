@@ -1,6 +1,7 @@
 //! Runs a plan as separate steps, and reports what nvcc would have: each step's messages in order, up to a failure.
 
 mod cicc;
+mod portable;
 mod preprocess;
 
 use std::ffi::OsString;
@@ -210,7 +211,8 @@ impl<'a> Pipeline<'a> {
         let step = self.step(index);
         let outcome = match self.plan.commands[index].role {
             Role::Preprocess => return self.preprocess(index),
-            Role::Cicc => self.sliced_cicc(index)?.map_or_else(|| self.engine.run(&step), Ok)?,
+            Role::Cicc => self.sliced_cicc(index)?.map_or_else(|| self.run_anywhere(&step), Ok)?,
+            Role::Ptxas => self.run_anywhere(&step)?,
             Role::HostCompile => self.host.run_compile(self.engine, step, &self.sources())?,
             _ => self.engine.run(&step)?,
         };
@@ -247,7 +249,7 @@ impl<'a> Pipeline<'a> {
                 files.extend(host::headers_of(&result.outcome)?.into_iter().map(|file| (file.into(), false)));
             }
             if matches!(command.role, Role::Preprocess | Role::HostCompile) {
-                host::observe_path_lookup(&command.program, observer);
+                observer.program(&command.program);
                 search = SearchPath::new(&command.args, &self.host.include_dirs);
             }
         }
