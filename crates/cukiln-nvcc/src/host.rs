@@ -163,6 +163,13 @@ impl HostCompiler {
         }
     }
 
+    /// The programs that a link or an archive may find on `PATH`.
+    pub fn observe_link_programs(&self, flags: &[String], observer: &mut Observer) {
+        self.observe(observer);
+        ["ar", "ld"].into_iter().for_each(|name| observer.program(name));
+        flag_values(flags, "-fuse-ld=").for_each(|linker| observer.program(&format!("ld.{linker}")));
+    }
+
     pub(crate) fn step(&self, kind: &'static str, subject: &str, args: &[String], directory: WorkingDirectory) -> Step {
         Step {
             kind,
