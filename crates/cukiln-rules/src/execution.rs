@@ -11,7 +11,11 @@ use indexmap::IndexSet;
 
 use crate::graph::{Action, File, Graph, Language, Task, TaskId};
 use crate::link::DeviceContents;
+use crate::toolkit_link::ToolkitLink;
 use crate::{Problem, Tools, diagnostics, layering, outputs};
+
+/// How many tasks are under way, at least, when most of them may be waiting for a server.
+const TASKS_WITH_A_SERVER: usize = 64;
 
 pub trait Reporter: Sync {
     fn progress(&self, finished: usize, total: usize);
@@ -26,6 +30,7 @@ pub struct Execution<'a> {
     pub(crate) reporter: &'a dyn Reporter,
     /// Compile again with no shortcut, and compare.
     verifies: bool,
+    toolkit_link: OnceLock<ToolkitLink>,
     artifacts: Vec<OnceLock<Artifact>>,
     /// For each link, the device code in it and in the shared libraries that it loads.
     pub(crate) device_contents: Vec<OnceLock<Vec<DeviceContents>>>,
@@ -34,11 +39,15 @@ pub struct Execution<'a> {
 impl<'a> Execution<'a> {
     pub fn new(graph: &'a Graph, tools: &'a Tools, reporter: &'a dyn Reporter, verifies: bool) -> Self {
         let (artifacts, device_contents) = graph.tasks.iter().map(|_| Default::default()).unzip();
-        Self { graph, tools, reporter, verifies, artifacts, device_contents }
+        Self { graph, tools, reporter, verifies, toolkit_link: OnceLock::new(), artifacts, device_contents }
     }
 
     /// Builds the files, and returns the errors. Unless it is to keep going, the first error stops the rest.
     pub fn run(&self, wanted: &[&File], jobs: usize, keep_going: bool) -> Vec<anyhow::Error> {
+        match ToolkitLink::make(self.tools) {
+            Ok(link) => drop(link.map(|link| self.toolkit_link.set(link))),
+            Err(error) => return vec![error.into()],
+        }
         let mut needed: IndexSet<TaskId> = wanted.iter().filter_map(|file| file.task).collect();
         let mut next = 0;
         while let Some(&task) = needed.get_index(next) {
@@ -52,7 +61,8 @@ impl<'a> Execution<'a> {
         let finished = AtomicUsize::new(0);
         self.reporter.progress(0, needed.len());
         // A task is not always using a core, so there are more of them under way than cores.
-        let failures = run_graph(&dependencies, 2 * jobs, |index| {
+        let threads = (2 * jobs).max(if self.tools.engine.has_remote() { TASKS_WITH_A_SERVER } else { 0 });
+        let failures = run_graph(&dependencies, threads, |index| {
             self.tools.engine.check_cancelled()?;
             let result = self.run_task(needed[index]);
             if result.is_err() && !keep_going {
@@ -100,8 +110,10 @@ impl<'a> Execution<'a> {
         let node = &self.graph.nodes[task.owner];
         let subject = source.to_string_lossy();
         let as_argument = if subject.starts_with(['-', '@']) { format!("./{subject}") } else { subject.to_string() };
-        let args = [args, &[as_argument]].concat();
-        let compiled = match language {
+        let link = self.toolkit_link.get();
+        let mut args = link.map_or_else(|| Ok(args.to_vec()), |link| link.args(self.tools, language, args))?;
+        args.push(as_argument);
+        let mut compiled = match language {
             Language::Cuda => self.compile_cuda(task, &subject, args)?,
             _ => self.tools.compiler_for(language)?.compile(
                 self.tools.engine,
@@ -110,6 +122,7 @@ impl<'a> Execution<'a> {
                 WorkingDirectory::Hidden,
             )?,
         };
+        link.inspect(|link| link.restore_in_messages(&mut compiled.outcome));
         if let Some(problem) = diagnostics::compile_problem(node, source, &compiled.outcome) {
             return Err(problem.into());
         }
@@ -118,7 +131,8 @@ impl<'a> Execution<'a> {
     }
 
     fn compile_cuda(&self, task: &Task, subject: &str, args: Vec<String>) -> Result<Compiled> {
-        let nvcc = self.tools.nvcc()?;
+        let mut nvcc = self.tools.nvcc()?;
+        nvcc.program = self.toolkit_link.get().and_then(|link| link.path(&nvcc.program)).unwrap_or(nvcc.program);
         let args = [args, strings(["-o", &task.output.to_string_lossy()])].concat();
         let split = CommandLine::parse(&args)
             .map_err(anyhow::Error::from)

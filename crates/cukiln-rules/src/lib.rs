@@ -21,6 +21,7 @@ mod outputs;
 mod program;
 mod repositories;
 mod sources;
+mod toolkit_link;
 mod toolkit_rules;
 mod tools;
 

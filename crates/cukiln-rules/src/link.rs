@@ -95,8 +95,9 @@ impl Execution<'_> {
     ) -> Result<(Artifact, Summary)> {
         let (engine, node) = (self.tools.engine, &self.graph.nodes[task.owner]);
         let key = self.link_key(environment_key(engine, kind)?, task, spec)?;
-        let outcome = engine.cached(&key, kind, &node.label.to_string(), |observer| {
+        let outcome = engine.shared(&key, kind, &node.label.to_string(), |observer| {
             spec.files().for_each(|file| observer.file(&file.path));
+            self.tools.host()?.cxx.observe_link_programs(&spec.host_flags, observer);
             let (mut outcome, summary) = link(observer)?;
             outcome.outputs.insert(SUMMARY.into(), engine.artifact(&postcard::to_stdvec(&summary)?)?);
             Ok(outcome)

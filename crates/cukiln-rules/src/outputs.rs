@@ -62,6 +62,11 @@ impl OutputTree {
         Path::new(TREE).join("stubs")
     }
 
+    pub(crate) fn link_toolkit(root: &Path) -> io::Result<PathBuf> {
+        let link = Path::new(TREE).join("toolkit");
+        set_link(&link, root).map(|()| link)
+    }
+
     pub(crate) fn spare_nvvm() -> PathBuf {
         Path::new(TREE).join("nvvm")
     }

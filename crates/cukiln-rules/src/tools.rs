@@ -13,7 +13,7 @@ use crate::Problem;
 use crate::graph::Language;
 
 pub struct Tools<'e> {
-    pub(crate) engine: &'e Engine,
+    pub engine: &'e Engine,
     pub(crate) toolkits: Arc<Toolkits>,
     requested_compiler: Option<String>,
     allows_any_compiler: bool,
@@ -96,10 +96,13 @@ impl<'e> Tools<'e> {
         Ok(Host { c: probe(&chosen.c)?, cxx: probe(&chosen.cxx)? })
     }
 
+    pub(crate) fn cuda_host(&self) -> Result<&Host> {
+        let limits = Some(self.toolkit()?).filter(|_| !self.allows_any_compiler);
+        cukiln_nvcc::get_or_try(&self.cuda_host, || self.choose_host(limits))
+    }
+
     pub fn nvcc(&self) -> Result<Nvcc<'e>> {
-        let toolkit = self.toolkit()?;
-        let limits = Some(toolkit).filter(|_| !self.allows_any_compiler);
-        let host = cukiln_nvcc::get_or_try(&self.cuda_host, || self.choose_host(limits))?;
+        let (toolkit, host) = (self.toolkit()?, self.cuda_host()?);
         let mut host_args = strings(["-ccbin", &host.cxx.program.to_string_lossy()]);
         host_args.extend(self.allows_any_compiler.then(|| "--allow-unsupported-compiler".to_owned()));
         Ok(Nvcc { engine: self.engine, program: toolkit.nvcc.clone(), host_args, directory: WorkingDirectory::Hidden })

@@ -57,6 +57,11 @@ impl Toolkits {
         self.settings.version.as_ref().map(|version| version.trim().to_owned()).or_else(from_variables)
     }
 
+    /// The toolkit, if anything has asked for it.
+    pub fn found(&self) -> Option<&Toolkit> {
+        self.toolkit.get()
+    }
+
     /// The release that the settings name, else the machine's own toolkit, else the default release.
     pub fn toolkit(&self) -> Result<&Toolkit> {
         let mut slot = self.release.lock().unwrap();

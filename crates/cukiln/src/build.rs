@@ -140,6 +140,9 @@ impl Build {
             let files = built.iter().flat_map(|&target| &graph.nodes[target].files);
             files.for_each(|file| terminal.line(&format!("  {}", outputs.shown(&file.path).display())));
         }
+        if let Some(summary) = tools.engine.finish_remote() {
+            terminal.line(&format!("Remote: {summary}"));
+        }
         let verdict = if errors.is_empty() { "Built" } else { "Failed" };
         terminal.line(&format!("{verdict} {}", terminal.summary()));
         let exit = match self.goal {

@@ -71,6 +71,10 @@ impl Terminal {
 }
 
 impl Listener for Terminal {
+    fn warn(&self, text: &str) {
+        self.warning(&Problem::new(text));
+    }
+
     fn hear(&self, event: Event) {
         self.log.hear(event);
         let mut state = self.state.lock().unwrap();
