@@ -1,6 +1,7 @@
 //! Runs a plan as separate steps, and reports what nvcc would have: each step's messages in order, up to a failure.
 
 mod cicc;
+mod moved_toolkit;
 mod portable;
 mod preprocess;
 

@@ -11,8 +11,8 @@ use crate::{Role, WorkingDirectory};
 
 /// Undocumented settings of the tools, which may name files.
 const TOOL_VARIABLE_PREFIXES: [&str; 3] = ["NVVM_", "NV_NVVM_", "CICC_"];
-/// Under these, cicc's output names the working directory.
-const NAMES_THE_DIRECTORY: [&str; 5] = ["-g", "--debug_mode", "-generate-line-info", "-olto", "-lto"];
+/// Under these, cicc's output names the working directory and the headers.
+const RECORDS_PATHS: [&str; 5] = ["-g", "--debug_mode", "-generate-line-info", "-olto", "-lto"];
 const READS_SOURCES: &str = "-show-src";
 /// Versions whose ptxas records the time and size of each source that the PTX names, and those whose does not.
 const STAMPS_SOURCES: [[u32; 2]; 2] = [[12, 9], [13, 0]];
@@ -21,6 +21,13 @@ const IGNORES_SOURCES: [[u32; 2]; 1] = [[13, 5]];
 impl Pipeline<'_> {
     /// Runs cicc or ptxas, here or elsewhere.
     pub(super) fn run_anywhere(&self, step: &Step) -> Result<Outcome> {
+        match self.engine.has_remote() && step.kind == Role::Cicc.name() && !records_paths(step) {
+            true => self.with_toolkit_moved(step, |moved| self.run_portably(moved)),
+            false => self.run_portably(step),
+        }
+    }
+
+    fn run_portably(&self, step: &Step) -> Result<Outcome> {
         self.engine.run_anywhere(step, || {
             let portable = self.portable(step)?;
             let stays =
@@ -30,7 +37,6 @@ impl Pipeline<'_> {
     }
 
     fn portable(&self, step: &Step) -> Result<Result<Step, &'static str>> {
-        let has = |flag: &str| step.args.iter().any(|arg| arg == flag);
         let is_setting =
             |name: &str| name != "CICC_PATH" && TOOL_VARIABLE_PREFIXES.iter().any(|it| name.starts_with(it));
         let is_cicc = step.kind == Role::Cicc.name();
@@ -38,9 +44,9 @@ impl Pipeline<'_> {
             return Ok(Err("it is a script"));
         } else if step.env.iter().any(|(name, _)| is_setting(name)) {
             return Ok(Err("the environment has a setting for it"));
-        } else if has(READS_SOURCES) {
+        } else if step.args.iter().any(|arg| arg == READS_SOURCES) {
             return Ok(Err("it copies the sources into the PTX"));
-        } else if is_cicc && self.directory == WorkingDirectory::Named && NAMES_THE_DIRECTORY.into_iter().any(has) {
+        } else if is_cicc && self.directory == WorkingDirectory::Named && records_paths(step) {
             return Ok(Err("its output names the working directory"));
         }
         let mut portable = Step { search_paths: Vec::new(), ..step.clone() };
@@ -61,6 +67,10 @@ impl Pipeline<'_> {
         }
         Ok(Ok(portable))
     }
+}
+
+fn records_paths(cicc: &Step) -> bool {
+    cicc.args.iter().any(|arg| RECORDS_PATHS.contains(&&**arg))
 }
 
 fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
