@@ -130,11 +130,13 @@ impl Remote for Backend {
     }
 
     fn finish(&self) -> Option<String> {
-        let Link { runtime, server } = self.link.get()?.as_ref()?;
-        self.uploads.close();
-        runtime.block_on(self.uploads.wait());
-        let [down, up] = [&server.downloaded, &*server.uploaded].map(|bytes| bytes.load(Relaxed) as f64 / 1e6);
-        Some(format!("ran {}; downloaded {down:.1} MB, uploaded {up:.1} MB", self.ran.load(Relaxed)))
+        let moved = self.link.get().and_then(Option::as_ref).map(|Link { runtime, server }| {
+            self.uploads.close();
+            runtime.block_on(self.uploads.wait());
+            let [down, up] = [&server.downloaded, &*server.uploaded].map(|bytes| bytes.load(Relaxed) as f64 / 1e6);
+            format!("ran {}; downloaded {down:.1} MB, uploaded {up:.1} MB", self.ran.load(Relaxed))
+        });
+        moved.into_iter().chain(self.health.untold.get().cloned()).reduce(|moved, why| format!("{moved}; {why}"))
     }
 }
 

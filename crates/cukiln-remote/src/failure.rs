@@ -59,5 +59,10 @@ pub fn check(status: Option<bazel_remote_apis::google::rpc::Status>) -> Result<(
 
 fn describe(status: &Status) -> String {
     let causes = std::iter::successors(std::error::Error::source(status), |cause| cause.source());
-    causes.last().map_or_else(|| format!("{:?}: {}", status.code(), status.message()), ToString::to_string)
+    match causes.last().map(ToString::to_string) {
+        // rustls's words for an answer that is not TLS.
+        Some(cause) if cause.contains("InvalidContentType") => "it does not use TLS, so name it with `grpc://`".into(),
+        Some(cause) => cause,
+        None => format!("{:?}: {}", status.code(), status.message()),
+    }
 }

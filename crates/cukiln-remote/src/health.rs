@@ -6,7 +6,7 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use cukiln_engine::{Event, Listener};
@@ -24,7 +24,7 @@ const MEMORY: Duration = Duration::from_secs(120);
 const LONGEST_REASON: usize = 300;
 
 /// A use of the servers that can be given up on its own.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Service {
     All,
     Uploads,
@@ -40,6 +40,8 @@ pub struct Health {
     /// Where the times of the last warning and the last outage are shared with other processes.
     memory: Option<PathBuf>,
     has_warned: AtomicBool,
+    /// What went wrong, if it was left to another process to warn of it.
+    pub untold: OnceLock<String>,
     open_requests: AtomicUsize,
     debt: Mutex<Duration>,
 }
@@ -53,13 +55,19 @@ impl Health {
     ) -> Self {
         let all = CancellationToken::new();
         let services = [(cache.clone(), all.clone()), (cache, all.child_token()), (executor, all.child_token())];
-        let (strikes, has_warned, open_requests, debt) = Default::default();
-        let health = Self { listener, services, strikes, secrets, memory, has_warned, open_requests, debt };
-        if health.memory.as_ref().is_some_and(|memory| is_recent(std::fs::metadata(memory.with_extension("outage")))) {
-            health.note(Service::All, "not asked, because it failed a moment ago");
-            health.stop(Service::All);
+        let (strikes, has_warned, untold, open_requests, debt) = Default::default();
+        let health = Self { listener, services, strikes, secrets, memory, has_warned, untold, open_requests, debt };
+        for service in [Service::All, Service::Uploads, Service::Execution] {
+            if health.outage_notice(service).is_some_and(|notice| is_recent(notice.metadata())) {
+                health.note(service, health.untold.get_or_init(|| "paused, because it failed a moment ago".into()));
+                health.stop(service);
+            }
         }
         health
+    }
+
+    fn outage_notice(&self, service: Service) -> Option<PathBuf> {
+        Some(self.memory.as_ref()?.with_extension(format!("outage-{service:?}")))
     }
 
     pub fn is_up(&self, service: Service) -> bool {
@@ -102,9 +110,9 @@ impl Health {
         };
         self.warn(service, reason, consequence);
         self.stop(service);
-        if let Some(memory) = self.memory.as_ref().filter(|_| is_outage) {
+        if let Some(notice) = self.outage_notice(service).filter(|_| is_outage) {
             // Failing to tell the others costs them only their own wait.
-            let _ = std::fs::write(memory.with_extension("outage"), "Its time is that of the last outage.\n");
+            let _ = std::fs::write(notice, "Its time is that of the last outage.\n");
         }
     }
 
@@ -151,9 +159,13 @@ impl Health {
 
     fn warn(&self, service: Service, reason: &str, consequence: &str) {
         self.note(service, reason);
-        if !self.has_warned.swap(true, Relaxed) && self.is_first_process_to_warn().unwrap_or(true) {
-            let (address, reason) = (&self.services[service as usize].0, self.fit_to_show(reason));
-            self.listener.warn(&format!("remote server `{address}`: {reason}; {consequence}"));
+        if self.has_warned.swap(true, Relaxed) {
+            return;
+        }
+        let (address, reason) = (&self.services[service as usize].0, self.fit_to_show(reason));
+        match self.is_first_process_to_warn() {
+            Ok(false) => drop(self.untold.set(reason)),
+            _ => self.listener.warn(&format!("remote server `{address}`: {reason}; {consequence}")),
         }
     }
 

@@ -36,6 +36,13 @@ pub(crate) fn take<'w>(
             return Err(Problem::new(format!("the option `--{name}` is not supported")).suggest(bare, known));
         }
     };
+    // The token would be taken for a target, and be shown in the error about that.
+    let lost_its_token = ["=bearer", "=basic"].iter().any(|scheme| value.to_ascii_lowercase().ends_with(scheme));
+    if bare.ends_with("_header") && lost_its_token {
+        return Err(
+            Problem::new(format!("`--{name}` has no token")).hint("put quotes around a value with a space in it")
+        );
+    }
     Ok(Some((bare.to_owned(), value)))
 }
 
@@ -61,7 +68,13 @@ mod tests {
 
     #[test]
     fn a_slip_is_refused_without_its_value() {
-        for args in ["--remote_heder=key=s3cret", "--noremote_cache", "--noremote_header=s3cret", "--remote_cache"] {
+        for args in [
+            "--remote_heder=key=s3cret",
+            "--noremote_cache",
+            "--noremote_header=s3cret",
+            "--remote_header=a=Bearer s3cret",
+            "--remote_cache",
+        ] {
             assert!(!format!("{:?}", read(args).unwrap_err()).contains("s3cret"), "{args}");
         }
     }

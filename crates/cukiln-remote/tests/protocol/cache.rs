@@ -119,9 +119,12 @@ fn a_user_who_may_not_write_still_reads() {
 }
 
 #[test]
-fn an_http_cache_is_passed_over_with_a_warning() {
+fn the_wrong_scheme_is_named_in_a_warning() {
     let mock = Mock::start(None);
-    let client = Client::new(&mock, &[("remote_cache", &format!("http://127.0.0.1:{}", mock.port))]);
-    assert!(!client.hits("key", &[]));
-    client.assert_warned_once("not Bazel's HTTP protocol");
+    for (scheme, phrase) in [("http://", "not Bazel's HTTP protocol"), ("", "does not use TLS")] {
+        let address = format!("{scheme}127.0.0.1:{}", mock.port);
+        let client = Client::new(&mock, &[("remote_cache", &address), ("remote_retries", "0")]);
+        assert!(!client.hits("key", &[]));
+        client.assert_warned_once(phrase);
+    }
 }
