@@ -170,7 +170,7 @@ impl Drop for Contender<'_> {
     }
 }
 
-fn run(command: &mut Command) -> Result<()> {
+pub fn run(command: &mut Command) -> Result<()> {
     let program = command.get_program().display().to_string();
     let output = command.output().with_context(|| format!("cannot run `{program}`"))?;
     let text = [output.stdout, output.stderr].concat();

@@ -2,6 +2,7 @@
 
 mod contender;
 mod project;
+mod remote;
 
 use std::path::PathBuf;
 
@@ -12,6 +13,15 @@ use crate::contender::{Contender, Tool};
 use crate::project::{Edit, Project};
 
 #[derive(Parser)]
+#[command(args_conflicts_with_subcommands = true, arg_required_else_help = true)]
+struct Cli {
+    #[command(subcommand)]
+    remote: Option<remote::Command>,
+    #[command(flatten)]
+    local: Option<Args>,
+}
+
+#[derive(clap::Args)]
 struct Args {
     /// A compile_commands.json, or the root of a workspace
     input: PathBuf,
@@ -39,9 +49,18 @@ struct Args {
 }
 
 fn main() -> Result<()> {
-    let args = Args::parse();
-    let cukiln = std::path::absolute(args.cukiln.unwrap_or(std::env::current_exe()?.with_file_name("cukiln")))?;
+    let Cli { remote, local } = Cli::parse();
+    remote.map_or_else(|| local.map_or(Ok(()), compare), remote::Command::run)
+}
+
+fn find_cukiln(named: Option<PathBuf>) -> Result<PathBuf> {
+    let cukiln = std::path::absolute(named.unwrap_or(std::env::current_exe()?.with_file_name("cukiln")))?;
     ensure!(cukiln.is_file(), "there is no `{}`: build it, or name another with --cukiln", cukiln.display());
+    Ok(cukiln)
+}
+
+fn compare(args: Args) -> Result<()> {
+    let cukiln = find_cukiln(args.cukiln)?;
     let jobs = args.jobs.unwrap_or(std::thread::available_parallelism()?.get());
     let project = Project::read(&args.input, args.every.get(), cukiln, args.build_options)?;
     let scratch = tempfile::tempdir()?;
