@@ -19,7 +19,7 @@ pub struct CommandLine {
     pub threads: Option<usize>,
     pub(crate) options_files: Vec<PathBuf>,
     /// `args`, with the options files and nvcc's two environment variables written out.
-    expanded: Vec<String>,
+    pub(crate) expanded: Vec<String>,
 }
 
 impl CommandLine {
@@ -90,7 +90,12 @@ impl CommandLine {
     }
 }
 
-fn forwards_next(arg: &str) -> bool {
+/// nvcc splits the values of list options at commas, and then passes them through a shell in double quotes.
+pub fn escape_value(text: &str) -> String {
+    text.replace('\\', r"\\\\").replace('$', r"\\$").replace('`', r"\\`").replace(',', r"\,")
+}
+
+pub(crate) fn forwards_next(arg: &str) -> bool {
     !arg.contains('=') && (arg.starts_with("-X") || (arg.starts_with("--") && arg.ends_with("-options")))
 }
 

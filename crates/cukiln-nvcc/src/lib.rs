@@ -1,6 +1,7 @@
 //! A compile or a device link in, cached steps out.
 
 mod arch_tests;
+mod call;
 mod command_line;
 mod compile;
 mod depfile;
@@ -14,7 +15,8 @@ mod pipeline;
 mod plan;
 mod shell;
 
-pub use command_line::CommandLine;
+pub use call::Call;
+pub use command_line::{CommandLine, escape_value};
 pub use compile::{Compiled, Nvcc, Unsupported, WorkingDirectory};
 pub use depfile::parse_depfile;
 pub use host::{HostCompiler, environment_key, flag_values};

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use cukiln_engine::{Event, Jobs, Listener, Status};
-use cukiln_nvcc::{CommandLine, Nvcc, Unsupported, WorkingDirectory};
+use cukiln_nvcc::{Call, CommandLine, Nvcc, Unsupported, WorkingDirectory};
 use cukiln_toolkit::{Settings, Toolkits};
 
 use crate::log::Log;
@@ -19,6 +19,10 @@ pub struct Launch<'a> {
     /// Absent when cukiln is to find the toolkit.
     nvcc: Option<&'a Path>,
     args: &'a [OsString],
+}
+
+pub fn verifies() -> bool {
+    std::env::var_os("CUKILN_VERIFY").is_some_and(|value| value == "1")
 }
 
 impl<'a> Launch<'a> {
@@ -75,6 +79,7 @@ impl<'a> Launch<'a> {
         {
             return Err(Unsupported(format!("`{stream}` is not a plain file")).into());
         }
+        Call::check_compiles(&line)?;
         // The build tool above decides how much runs at once. Without its word, or the user's, one step at a time.
         let jobs = match (jobserver, line.threads) {
             (Some(client), _) => Jobs::Jobserver(client),
@@ -88,25 +93,19 @@ impl<'a> Launch<'a> {
             host_args: Vec::new(),
             directory: WorkingDirectory::Named,
         };
-        let source = line.args.iter().rfind(|arg| [".cu", ".cpp", ".cc", ".c"].iter().any(|it| arg.ends_with(it)));
-        let subject = source.map_or("nvcc", String::as_str);
-        let compiled = nvcc.compile(&line, subject)?;
-        let verifies = std::env::var_os("CUKILN_VERIFY").is_some_and(|value| value == "1");
-        if verifies && let Some(what) = nvcc.verify(&line, subject, &compiled)? {
-            eprintln!("cukiln: `{subject}` differs from nvcc's own result in its {what}; please report this");
-            return Ok(ExitCode::FAILURE);
-        }
-        for (path, artifact) in compiled.deliveries() {
-            // A rename would replace a link or a device where nvcc writes through it.
-            if path.symlink_metadata().is_ok_and(|existing| !existing.is_file()) {
-                return Err(Unsupported(format!("`{}` is not a plain file", path.display())).into());
+        let call = Call::read(&nvcc, line)?;
+        let compiled = call.compile(&nvcc)?;
+        for ((subject, line), compiled) in call.compiles.iter().zip(&compiled).filter(|_| verifies()) {
+            if let Some(what) = nvcc.verify(line, subject, compiled)? {
+                eprintln!("cukiln: `{subject}` differs from nvcc's own result in its {what}; please report this");
+                return Ok(ExitCode::FAILURE);
             }
-            engine.write(artifact, path)?;
         }
+        let outcome = call.finish(&nvcc, &compiled)?;
         // The outputs are in place, whether or not anyone still reads the messages.
-        let _ = std::io::stdout().write_all(&compiled.outcome.stdout);
-        let _ = std::io::stderr().write_all(&compiled.outcome.stderr);
-        Ok(match compiled.outcome.status {
+        let _ = std::io::stdout().write_all(&outcome.stdout);
+        let _ = std::io::stderr().write_all(&outcome.stderr);
+        Ok(match outcome.status {
             Status::Success => ExitCode::SUCCESS,
             Status::Exit(code) | Status::Signal(code) => ExitCode::from(code as u8),
         })

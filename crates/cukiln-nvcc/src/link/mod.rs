@@ -6,6 +6,7 @@
 mod archive;
 mod archs;
 mod fatbin;
+mod flags;
 mod members;
 mod select;
 mod symbols;
@@ -18,6 +19,7 @@ use cukiln_toolkit::{ArchList, Code, Library, Toolkit};
 use rustc_hash::FxHashMap;
 
 pub use self::archive::{archive, response_file, shorten, with_distinct_names};
+pub use self::flags::{code_flags, merge_code_flags};
 use self::members::Member;
 pub use self::members::{archive_members, holds_relocatable_code, undefined_in_shared_library};
 use self::select::Selection;
@@ -91,13 +93,18 @@ pub struct Linked {
 
 /// Why there is no device link. Numbers are indices of inputs.
 #[derive(Debug, thiserror::Error)]
-#[error("the device link failed")]
 pub enum Failure {
+    #[error("an object has no device code for {wanted}")]
     NoCodeFor { wanted: Code, input: usize, has: Vec<Code> },
+    #[error("the objects have no architecture in common")]
     NoCommonArch { inputs: Vec<(usize, Vec<Code>)> },
+    #[error("device code uses `{}`, which nothing defines", demangle(symbol))]
     Undefined { symbol: String, input: usize },
+    #[error("two objects define the device symbol `{}`", demangle(symbol))]
     Duplicate { symbol: String, inputs: [usize; 2] },
+    #[error("two objects are builds of one source file")]
     SameModuleId { members: [(usize, String); 2] },
+    #[error("{messages}")]
     Other { messages: String },
 }
 

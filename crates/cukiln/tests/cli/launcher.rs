@@ -76,11 +76,53 @@ fn a_source_that_reads_the_clock_or_embeds_a_file_is_not_reused() {
 fn what_cannot_be_split_is_left_to_nvcc() {
     let project = Project::with_files("whole", &[("main.cu", "int main() { return 7; }\n")]);
     assert_eq!(project.cukiln("nvcc --version").ok().stdout, project.run(project.nvcc(), &["--version"]).stdout);
-    assert!(project.cukiln("nvcc main.cu -o main").ok().noted("run whole"));
+    project.write("options", "main.cu -o main");
+    assert!(project.cukiln("nvcc --options-file options").ok().noted("run whole"));
     assert_eq!(project.run(project.root.join("main"), &[]).code, 7);
     project.cukiln("nvcc -c main.cu -Xcompiler --coverage").ok();
     assert!(project.root.join("main.gcno").exists());
     project.cukiln("nvcc -c main.cu --no-such-flag").fails(1, &["nvcc fatal", "--no-such-flag"]);
+}
+
+const SOURCES: [(&str, &str); 4] = [
+    ("main.cpp", "int one(), two();\nint main() { return one() + two(); }\n"),
+    ("one/k.cu", "__global__ void first() { int unused; }\nint one() { return VALUE; }\n"),
+    ("two/k.cu", "__global__ void second() {}\nint two() { return 2 * VALUE; }\n"),
+    ("forced.cu", "#define VALUE 3\n"),
+];
+
+#[test]
+fn a_call_with_several_sources_gives_nvccs_files_and_messages() {
+    let project = Project::with_files("several", &SOURCES);
+    project.write("two.cu", SOURCES[2].1);
+    let same = |args: &str, outputs| project.assert_same_as_nvcc(&args.split(' ').collect::<Vec<_>>(), outputs);
+    let (compile, outputs) =
+        ("-c -include forced.cu one/k.cu main.cpp two.cu -MD", ["k.o", "main.o", "two.o", "k.d", "two.d"]);
+    assert_eq!(same(compile, &outputs).ran("ptxas"), 2);
+    project.write("main.cpp", "int main() { return undeclared; }\n");
+    same(compile, &["k.o", "main.o", "two.o"]).fails(1, &["undeclared"]);
+}
+
+#[test]
+fn a_call_that_links_or_archives_reuses_its_compiles() {
+    let project = Project::with_files("linking-call", &SOURCES);
+    let exits_with = |code| assert_eq!(project.run(project.root.join("a.out"), &[]).code, code);
+    let link = "nvcc -include forced.cu -rdc=true one/k.cu two/k.cu main.cpp -lm";
+    let (ours, plain) =
+        (project.cukiln(link).ok(), project.run(project.nvcc(), &link.split(' ').skip(1).collect::<Vec<_>>()));
+    assert_eq!((ours.ran("ptxas"), &ours.stderr), (2, &plain.stderr));
+    assert_eq!(project.cukiln(link).ok().steps(), ["link"]);
+    exits_with(9);
+
+    project.edit("forced.cu", "3", "4");
+    assert_eq!(
+        project.cukiln("nvcc -lib -x cu -include forced.cu one/k.cu two/k.cu -o libk.a").ok().ran("cudafe++"),
+        2
+    );
+    project.cukiln("nvcc main.cpp libk.a").ok();
+    exits_with(12);
+    project.cukiln("nvcc main.cpp -o other").fails(1, &["undefined reference to `one()'"]);
+    assert!(project.cukiln("nvcc -dlink -include forced.cu two/k.cu").ok().noted("run whole"));
 }
 
 #[test]
