@@ -19,7 +19,7 @@ const SUMMARY: &str = "summary";
 
 /// What a device link put into a file. It is stored with the result, so that a cached link warns as a fresh one does.
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Summary {
+pub(crate) struct Summary {
     /// Each module's id, with the label of the target that supplied it.
     modules: Vec<(String, String)>,
     definitions: Vec<String>,
@@ -28,8 +28,8 @@ struct Summary {
 
 #[derive(Clone)]
 pub struct DeviceContents {
-    holder: NodeId,
-    summary: Summary,
+    pub(crate) holder: NodeId,
+    pub(crate) summary: Summary,
 }
 
 impl Execution<'_> {
@@ -39,11 +39,7 @@ impl Execution<'_> {
         let mut contents: Vec<_> = libraries.flatten().cloned().collect();
         let (artifact, summary) = self.cached_link("link", task, spec, |observer| {
             let inputs = self.with_archives_from_flags(task, spec, observer)?;
-            let mut roots = undefined_by_flags(&spec.host_flags);
-            roots.extend((!spec.is_shared).then(|| "main".to_owned()));
-            for library in &spec.shared_libraries {
-                roots.extend(link::undefined_in_shared_library(&library.path)?);
-            }
+            let roots = roots_of(spec)?;
             let linked = self.device_link(task, spec, &inputs, &roots, Inclusion::AsNeeded, &contents, observer)?;
             let mut outcome = self.host_link(task, spec, linked.as_ref(), observer)?;
             outcome.stderr.extend(linked.iter().flat_map(|linked| linked.messages.bytes()));
@@ -62,31 +58,47 @@ impl Execution<'_> {
         let sealed = self.cached_link("seal", task, spec, |observer| {
             let inputs = self.with_archives_from_flags(task, spec, observer)?;
             let linked = self.device_link(task, spec, &inputs, &[], Inclusion::WherePossible, &[], observer)?;
-            let is_own =
-                |input: usize| inputs.get(input).is_some_and(|it| it.owner == task.owner && it.file.task.is_some());
-            let mut members = Vec::new();
-            for (index, input) in inputs.iter().enumerate().filter(|&(index, _)| is_own(index)) {
-                if linked.as_ref().is_none_or(|linked| !linked.inputs_with_device_code.contains(&index)) {
-                    members.extend(link::archive_members(self.tools.engine, &input.file.path)?);
-                }
-            }
-            if let Some(linked) = &linked {
-                let held = linked
-                    .members
-                    .iter()
-                    .filter(|member| member.module_id.is_some() || member.input.is_some_and(is_own));
-                members.extend(held.map(|member| (member.name.clone(), member.artifact.clone())));
-                members.push(("dlink.o".into(), linked.object.clone()));
-            }
-            let stderr = linked.iter().flat_map(|linked| linked.messages.bytes()).collect();
-            let outputs = [(RESULT.to_owned(), self.archive(task, members)?)].into();
-            Ok((Outcome { stderr, outputs, ..Outcome::default() }, self.summarise(linked.as_ref(), &inputs)))
+            let is_own = |input: &LinkInput| input.owner == task.owner && input.file.task.is_some();
+            let mut members = self.unpacked_members(&inputs, linked.as_ref(), is_own)?;
+            let held = linked.iter().flat_map(|linked| &linked.members);
+            let held = held.filter(|it| it.module_id.is_some() || it.input.is_some_and(|index| is_own(&inputs[index])));
+            members.extend(held.map(|member| (member.name.clone(), member.artifact.clone())));
+            self.archive_with_device_link(task, members, linked.as_ref(), &inputs)
         });
         Ok(sealed?.0)
     }
 
+    /// The members of the wanted inputs, but for those among which the device link has chosen.
+    pub(crate) fn unpacked_members(
+        &self,
+        inputs: &[LinkInput],
+        linked: Option<&Linked>,
+        is_wanted: impl Fn(&LinkInput) -> bool,
+    ) -> Result<Vec<(String, Artifact)>> {
+        let mut members = Vec::new();
+        for (index, input) in inputs.iter().enumerate().filter(|(_, input)| is_wanted(input)) {
+            if linked.is_none_or(|linked| !linked.inputs_with_device_code.contains(&index)) {
+                members.extend(link::archive_members(self.tools.engine, &input.file.path)?);
+            }
+        }
+        Ok(members)
+    }
+
+    pub(crate) fn archive_with_device_link(
+        &self,
+        task: &Task,
+        mut members: Vec<(String, Artifact)>,
+        linked: Option<&Linked>,
+        inputs: &[LinkInput],
+    ) -> Result<(Outcome, Summary)> {
+        members.extend(linked.map(|linked| ("dlink.o".into(), linked.object.clone())));
+        let stderr = linked.iter().flat_map(|linked| linked.messages.bytes()).collect();
+        let outputs = [(RESULT.to_owned(), self.archive(task, members)?)].into();
+        Ok((Outcome { stderr, outputs, ..Outcome::default() }, self.summarise(linked, inputs)))
+    }
+
     /// One entry in front of all of a link's steps, so that a warm build reads no archive.
-    fn cached_link(
+    pub(crate) fn cached_link(
         &self,
         kind: &str,
         task: &Task,
@@ -126,7 +138,10 @@ impl Execution<'_> {
         key = key.text(if spec.is_shared { "shared" } else { "program" });
         for input in &spec.inputs {
             let owner = &self.graph.nodes[input.owner];
-            key = key.text(owner.label.to_string()).list(&owner.linking.code_flags).bytes(&[input.whole.into()]);
+            key = key
+                .text(owner.label.to_string())
+                .list(&owner.linking.code_flags)
+                .bytes(&[input.whole.into(), input.is_archive.into()]);
         }
         for file in spec.files() {
             let digest =
@@ -137,7 +152,7 @@ impl Execution<'_> {
     }
 
     /// A static library that only a flag names may hold relocatable code too.
-    fn with_archives_from_flags(
+    pub(crate) fn with_archives_from_flags(
         &self,
         task: &Task,
         spec: &LinkSpec,
@@ -177,7 +192,7 @@ impl Execution<'_> {
 
     /// `built_libraries` says how the archives that this build made are included, when not whole.
     #[expect(clippy::too_many_arguments, reason = "links and seals differ in just these")]
-    fn device_link(
+    pub(crate) fn device_link(
         &self,
         task: &Task,
         spec: &LinkSpec,
@@ -201,7 +216,7 @@ impl Execution<'_> {
         let owners: Vec<_> = inputs.iter().map(|input| input.owner).collect();
         let flags = |linked: &[usize], uses_lto: bool| {
             let shaping = linked.iter().flat_map(|&input| &self.graph.nodes[owners[input]].linking.code_flags);
-            [merge_code_flags(shaping, uses_lto), spec.device_flags.clone()].concat()
+            [link::merge_code_flags(shaping, uses_lto), spec.device_flags.clone()].concat()
         };
         let subject = self.graph.nodes[task.owner].label.to_string();
         let request = Request {
@@ -234,7 +249,7 @@ impl Execution<'_> {
         Summary { modules: modules.collect(), definitions: linked.device_definitions.clone(), dropped_ptx }
     }
 
-    fn warn_of_copies(&self, task: &Task, contents: &[DeviceContents]) {
+    pub(crate) fn warn_of_copies(&self, task: &Task, contents: &[DeviceContents]) {
         let mut holders = rustc_hash::FxHashMap::default();
         let mut copies = BTreeSet::new();
         for DeviceContents { holder, summary } in contents {
@@ -252,6 +267,16 @@ impl Execution<'_> {
     }
 }
 
+/// The host symbols that a program or a shared library needs from its inputs.
+pub(crate) fn roots_of(spec: &LinkSpec) -> Result<Vec<String>> {
+    let mut roots = undefined_by_flags(&spec.host_flags);
+    roots.extend((!spec.is_shared).then(|| "main".to_owned()));
+    for library in &spec.shared_libraries {
+        roots.extend(link::undefined_in_shared_library(&library.path)?);
+    }
+    Ok(roots)
+}
+
 /// The symbols that `-u` and `--undefined` ask for.
 fn undefined_by_flags(flags: &[String]) -> Vec<String> {
     let words: Vec<_> =
@@ -260,17 +285,5 @@ fn undefined_by_flags(flags: &[String]) -> Vec<String> {
         .windows(2)
         .filter(|pair| ["-u", "--undefined", "--require-defined"].contains(&pair[0]))
         .map(|pair| pair[1].to_owned())
-        .collect()
-}
-
-/// Without LTO the code is already final, and only debug information is left to ask for.
-fn merge_code_flags<'f>(flags: impl Iterator<Item = &'f String>, uses_lto: bool) -> Vec<String> {
-    let flags: indexmap::IndexSet<_> = flags.map(String::as_str).filter(|flag| (*flag == "-G") != uses_lto).collect();
-    let registers = |flag: &str| flag.strip_prefix("-maxrregcount=")?.parse::<u32>().ok();
-    let fewest = flags.iter().filter_map(|flag| registers(flag)).min();
-    flags
-        .into_iter()
-        .filter(|flag| registers(flag).is_none_or(|count| Some(count) == fewest))
-        .map(str::to_owned)
         .collect()
 }

@@ -3,7 +3,7 @@
 //! cukiln and Bazel get the same files from the same table, but for how a library is declared. cukiln's find their
 //! component when a target needs it, and Bazel's are written out with the paths of what is there.
 
-mod export;
+pub(crate) mod export;
 mod resolve;
 mod table;
 
