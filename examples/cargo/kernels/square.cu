@@ -1,0 +1,3 @@
+#include "square.cuh"
+
+__device__ int square(int value) { return value * value; }
