@@ -1,5 +1,6 @@
 //! Runs what the other tests only inspect. `cargo test -- --ignored` runs these, on a GPU of compute capability 9.0.
 
+use crate::integrations::bazel::{self, Bazel};
 use crate::linking::{SHAPES, STATIC_RUNTIME, cases, link_sealed_with_gxx};
 use crate::random_graphs::{Graph, seeds};
 use crate::support::Project;
@@ -19,6 +20,16 @@ fn every_link_shape_gives_right_answers() {
     }
     link_sealed_with_gxx(&project);
     ["left", "nested"].into_iter().for_each(|program| drop(project.run(project.root.join(program), &[]).ok()));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_link_shape_gives_right_answers_under_bazel() {
+    let shapes = Bazel::with_shapes("gpu-bazel-shapes", "7");
+    shapes.run(&format!("build --config=store {}", bazel::SHAPES)).ok();
+    let packages = fs_err::read_dir(shapes.project.root.join("bazel-bin")).unwrap();
+    let programs = packages.map(|package| package.unwrap().path().join("test")).filter(|program| program.exists());
+    assert_eq!(programs.map(|program| shapes.project.run(program, &[]).ok()).count(), 18);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The three families of names, under cukiln and under a real Bazel.
 
-use crate::support::{Project, Run, conda_environment, install, repository};
+use crate::integrations::bazel::Bazel;
+use crate::support::{Project, Run, install};
 
 const BUILD: &str = r#"
 load("@cuda//:defs.bzl", "if_cuda_toolkit_version_ge")
@@ -82,25 +83,19 @@ fn cukiln_builds_against_each_family() {
 #[test]
 fn bazel_builds_against_each_exported_family() {
     let (project, targets) = project("bazel");
-    let environment = conda_environment("bazel", &["bazel=7.7.1"]);
-    let bazel = environment.join("bin/bazel-real");
-    let mut rc =
-        project.run(repository().join("tools/bazel-offline"), &[bazel.to_str().unwrap(), "../modules"]).ok().stdout;
-    let mut module = String::new();
+    let bazel = Bazel::new(project, "7");
+    let project = &bazel.project;
+    let (mut module, mut rc) = (String::new(), String::new());
     for folder in fs_err::read_dir(project.outside.join("exported")).unwrap().map(|entry| entry.unwrap().path()) {
         let name = folder.file_name().unwrap().display();
         module += &format!("bazel_dep(name = '{name}')\n");
         rc += &format!("common --override_module={name}={}\n", folder.display());
     }
     project.write("MODULE.bazel", module);
-    project.write("../offline.rc", rc);
-    let [root, java] = ["--output_user_root={}/share/bazel", "--server_javabase={}/lib/jvm"]
-        .map(|it| it.replace("{}", environment.to_str().unwrap()));
-    let output_base = format!("--output_base={}", project.outside.join("output").display());
-    let startup = ["--batch", "--nosystem_rc", "--nohome_rc", "--bazelrc=../offline.rc", &root, &java, &output_base];
-    let run = project.run(&bazel, &[&startup[..], &["build", "-k", "//:all", "//every:all"]].concat());
+    project.write(".bazelrc", rc);
+    let run = bazel.run("build -k //:all //every:all");
     assert!(project.root.join("bazel-bin/xla").exists(), "{}", run.stderr);
-    check(&project, "bazel-bin", targets, &run, "Error in fail: ");
+    check(project, "bazel-bin", targets, &run, "Error in fail: ");
 }
 
 #[test]

@@ -1,1 +1,6 @@
 //! cukiln inside other build tools.
+
+pub mod bazel;
+mod build_tools;
+mod cargo;
+mod pytorch;
