@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(long, value_delimiter = ',', default_value = "0,30")]
     latencies: Vec<u64>,
     /// How many builds each median is of
-    #[arg(long, default_value = "3")]
+    #[arg(long, default_value = "7")]
     runs: NonZeroUsize,
     /// Options for Bazel's `build` alone
     #[arg(long, allow_hyphen_values = true)]
@@ -42,7 +42,7 @@ pub struct Args {
 struct Client<'a> {
     name: &'static str,
     start: Vec<OsString>,
-    own_options: &'a [String],
+    own_options: Vec<String>,
     /// What it prints only if it compiles.
     signs_of_compiling: &'static [&'static str],
     args: &'a Args,
@@ -54,14 +54,15 @@ pub fn run(args: &Args) -> Result<()> {
         Client {
             name: "Bazel",
             start: bazel.into_iter().map(OsString::from).collect(),
-            own_options: &args.bazel_option,
+            // Its progress lines name every strategy that an action might use.
+            own_options: [&["--noshow_progress".into()], &args.bazel_option[..]].concat(),
             signs_of_compiling: &["-sandbox", " local.", " local,"],
             args,
         },
         Client {
             name: "cukiln",
             start: vec![crate::find_cukiln(args.cukiln.clone())?.into()],
-            own_options: &[],
+            own_options: Vec::new(),
             signs_of_compiling: &["Compiling "],
             args,
         },
@@ -80,14 +81,21 @@ fn compare(args: &Args, clients: &[Client]) -> Result<()> {
     for client in clients {
         row("Empty cache", client, client.build_afresh(&relay, true)?);
     }
+    let mut cases = Vec::new();
     for &latency in &args.latencies {
-        let relay = Relay::start(args.server, Duration::from_millis(latency))?;
         for client in clients {
-            let runs = (0..args.runs.get()).map(|_| client.build_afresh(&relay, false));
-            let mut runs = runs.collect::<Result<Vec<_>>>()?;
-            runs.sort_by(|one, other| one.0.total_cmp(&other.0));
-            row(&format!("Full cache, {latency} ms added"), client, runs[runs.len() / 2]);
+            cases.push((latency, client, Relay::start(args.server, Duration::from_millis(latency))?, Vec::new()));
         }
+    }
+    // In turns, since Bazel's JVM gets faster as it runs.
+    for _ in 0..args.runs.get() {
+        for (_, client, relay, runs) in &mut cases {
+            runs.push(client.build_afresh(relay, false)?);
+        }
+    }
+    for (latency, client, _, mut runs) in cases {
+        runs.sort_by(|one, other| one.0.total_cmp(&other.0));
+        row(&format!("Full cache, {latency} ms added"), client, runs[runs.len() / 2]);
     }
     Ok(())
 }
@@ -108,7 +116,7 @@ impl Client<'_> {
         let store = tempfile::tempdir()?;
         let mut build = self.command();
         build.env("CUKILN_CACHE_DIR", store.path()).arg("build");
-        build.arg(format!("--remote_cache=grpc://{}", relay.address)).args(self.own_options);
+        build.arg(format!("--remote_cache=grpc://{}", relay.address)).args(&self.own_options);
         relay.take_megabytes();
         let started = Instant::now();
         let output = build.args(&self.args.build_options).output()?;
