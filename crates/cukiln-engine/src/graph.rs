@@ -70,9 +70,10 @@ pub fn run_graph(
             changed.notify_all();
         }
     };
+    let stays_local = crate::remote::STAYS_LOCAL.get();
     std::thread::scope(|scope| {
         for _ in 1..threads.min(dependencies.len()) {
-            scope.spawn(worker);
+            scope.spawn(move || crate::keeping_local(stays_local, worker));
         }
         worker();
     });

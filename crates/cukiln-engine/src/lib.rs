@@ -33,7 +33,7 @@ pub use history::Cost;
 pub use key::{Digest, Key};
 pub use memo::TaskTimes;
 pub use observe::Observer;
-pub use remote::{Remote, TOOL_DIR};
+pub use remote::{Remote, TOOL_DIR, keeping_local};
 pub use slots::Jobs;
 pub use step::{Outcome, STEP_DIR, Status, Step, in_step_dir};
 pub use store::Store;

@@ -4,6 +4,7 @@
 //! computations asked of their machines: which files, which names. The result is under the key and the answers. So any
 //! number of versions of a source share a key, and the list changes only when the set of headers does.
 
+use std::cell::Cell;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -32,6 +33,16 @@ pub trait Remote: Send + Sync {
     fn finish(&self) -> Option<String>;
 }
 
+thread_local!(pub(crate) static STAYS_LOCAL: Cell<bool> = const { Cell::new(false) });
+
+/// If `stays_local`, nothing that `work` does, in [`crate::run_graph`]'s threads too, goes to a server or comes from one.
+pub fn keeping_local<T>(stays_local: bool, work: impl FnOnce() -> T) -> T {
+    let before = STAYS_LOCAL.replace(stays_local);
+    let result = work();
+    STAYS_LOCAL.set(before);
+    result
+}
+
 pub(crate) struct Attached {
     pub remote: Box<dyn Remote>,
     hits: AtomicUsize,
@@ -44,7 +55,7 @@ impl Engine {
     }
 
     fn remote(&self) -> Option<&dyn Remote> {
-        self.attached.get().map(|it| &*it.remote).filter(|remote| remote.is_up())
+        self.attached.get().map(|it| &*it.remote).filter(|remote| remote.is_up() && !STAYS_LOCAL.get())
     }
 
     /// Whether tasks may wait for a server, so that many more should be under way than there are cores.
