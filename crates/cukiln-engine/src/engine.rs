@@ -107,7 +107,8 @@ impl Engine {
     /// Runs a step when a core and its memory are free, without looking in the store.
     pub fn execute(&self, step: &Step) -> Result<Outcome> {
         let expected = self.last_cost(step.kind, &step.subject);
-        let priority = step.priority.saturating_add(expected.map_or(0, |cost| cost.time.as_millis() as u32));
+        let own = expected.map_or(0, |cost| cost.time.as_millis() as u32);
+        let priority = (u32::MAX / 2).saturating_sub(step.delay).saturating_add(step.priority).saturating_add(own);
         let outcome =
             self.execute_with(step, priority, Need::Bytes(expected.map_or(USUAL_PEAK_BYTES, |cost| cost.peak_bytes)))?;
         if !outcome.was_killed() {

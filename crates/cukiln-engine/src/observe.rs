@@ -20,6 +20,8 @@ const NAMES_CHECKED_SINGLY: usize = 32;
 pub(crate) struct Observations {
     /// While a signature holds, the file need not be read.
     files: Vec<(PathBuf, Option<Signature>, Digest)>,
+    /// Files whose modification time, in seconds, is in the result. Each is among `files` too.
+    times: BTreeMap<PathBuf, u64>,
     directories: BTreeMap<OsString, Directory>,
     working_directory: Option<PathBuf>,
 }
@@ -56,6 +58,9 @@ impl Observations {
                     Err(_) => return Err(format!("`{}` is gone", path.display())),
                 }
             }
+        }
+        if let Some((path, _)) = self.times.iter().find(|(path, time)| modified(path) != **time) {
+            return Err(format!("the time of `{}` changed, which line information records", path.display()));
         }
         for (path, directory) in &mut self.directories {
             let now = files.snapshot(path);
@@ -143,6 +148,14 @@ impl<'e> Observer<'e> {
         }
     }
 
+    /// The result holds the file's modification time, which is 0 if it is missing.
+    pub fn file_time(&mut self, path: &Path, time: u64) {
+        if self.observations.times.insert(path.to_owned(), time).is_none() && time > 0 {
+            self.file(path);
+        }
+        self.repeatable &= modified(path) == time;
+    }
+
     /// Records whether `name`, which may have several components, exists under `directory`.
     pub fn exists(&mut self, directory: &Path, name: &str) -> bool {
         let directory = if directory.as_os_str().is_empty() { Path::new(".") } else { directory };
@@ -196,4 +209,8 @@ impl<'e> Observer<'e> {
         }
         directories.get_mut(path.as_os_str()).expect("it was just added")
     }
+}
+
+fn modified(path: &Path) -> u64 {
+    path.metadata().map_or(0, |metadata| std::os::unix::fs::MetadataExt::mtime(&metadata).max(0) as u64)
 }

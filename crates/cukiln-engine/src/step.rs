@@ -30,6 +30,8 @@ pub struct Step {
     pub subject: String,
     /// The milliseconds of work that must follow it. With its own last time added, the highest goes first.
     pub priority: u32,
+    /// Taken off its priority, to let older work finish first.
+    pub delay: u32,
     pub program: PathBuf,
     /// The tools and data files that the program uses. Their contents are part of the key.
     pub tools: Vec<PathBuf>,

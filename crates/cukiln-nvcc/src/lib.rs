@@ -7,6 +7,7 @@ mod compile;
 mod depfile;
 mod device_pass;
 mod host;
+mod host_pass;
 mod includes;
 mod libraries;
 pub mod link;
@@ -14,6 +15,7 @@ mod markers;
 mod pipeline;
 mod plan;
 mod shell;
+mod source_stamps;
 
 pub use call::Call;
 pub use command_line::{CommandLine, escape_value};

@@ -2,9 +2,13 @@
 //!
 //! A directory is not enough: `/usr/include` and a conda environment hold third-party headers too.
 
+use std::cell::RefCell;
 use std::path::{Component, Path, PathBuf};
 
 use cukiln_slice::Origin;
+use rustc_hash::FxHashMap;
+
+use crate::markers;
 
 const TOOLKIT_PREFIXES: &str = "builtin_types.h cccl/ channel_descriptor.h common_functions.h cooperative_groups crt/ \
     cub/ cublas cuComplex.h cuda cufft curand cusolver cusparse device_ driver_ library_types.h math_constants.h \
@@ -26,6 +30,16 @@ impl Libraries {
             directories.iter().flat_map(|it| [Some(normalise(it)), it.canonicalize().ok()]).flatten().collect()
         };
         Self { toolkit_dirs: spellings(toolkit_dirs), compiler_dirs: spellings(compiler_dirs) }
+    }
+
+    pub fn toolkit_dirs(&self) -> &[PathBuf] {
+        &self.toolkit_dirs
+    }
+
+    /// [`Self::origin_of`] for the paths in line markers, which repeat.
+    pub fn classifier(&self) -> impl Fn(&[u8]) -> Origin {
+        let known = RefCell::new(FxHashMap::default());
+        move |path| *known.borrow_mut().entry(path.to_vec()).or_insert_with(|| self.origin_of(&markers::unescape(path)))
     }
 
     pub fn origin_of(&self, path: &Path) -> Origin {

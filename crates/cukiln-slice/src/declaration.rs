@@ -50,6 +50,9 @@ pub struct Declaration {
     pub template_headers: Vec<Range<usize>>,
     pub operator: Option<usize>,
     pub is_destructor: bool,
+    /// The opening brace of a function's body.
+    pub body: Option<usize>,
+    pub is_static: bool,
     pub has_type: bool,
     pub is_inline: bool,
     pub is_extern: bool,
@@ -129,7 +132,8 @@ impl Reader<'_, '_> {
                 declaration.path.clear();
             }
             STRING if declaration.is_extern => {}
-            STATIC | QUALIFIER | TYPENAME | IGNORED | SPECIFIER_CALL => {}
+            STATIC => declaration.is_static = true,
+            QUALIFIER | TYPENAME | IGNORED | SPECIFIER_CALL => {}
             _ => return None,
         }
         self.step();
@@ -320,6 +324,7 @@ impl Reader<'_, '_> {
                     return self.finish(Shape::Function { parameters, defined: !deleted });
                 }
                 OPEN_BRACE => {
+                    self.declaration.body = Some(self.index);
                     self.step();
                     self.declaration.shape = Shape::Function { parameters, defined: true };
                     return Some(());

@@ -11,6 +11,12 @@ use crate::lex::{File, Line, LineKind, Source};
 const MAX_BLANK_LINES: u32 = 8;
 
 pub fn emit(source: &Source, kept: &[bool]) -> Vec<u8> {
+    emit_with_semicolons(source, kept, &[])
+}
+
+/// The tokens in `semicolons`, which is sorted, are written as `;` if they are kept.
+pub fn emit_with_semicolons(source: &Source, kept: &[bool], semicolons: &[usize]) -> Vec<u8> {
+    let mut semicolons = semicolons.iter().filter(|&&token| kept[token]).peekable();
     let mut output = Vec::with_capacity(source.text.len() / 3);
     let mut position = (source.files[0], 1);
     for line in &source.lines {
@@ -22,7 +28,11 @@ pub fn emit(source: &Source, kept: &[bool]) -> Vec<u8> {
         if line.kind != LineKind::Marker {
             move_to(&mut output, position, file, line.number);
         }
+        let base = output.len();
         write_line(&mut output, source, line, kept_here);
+        while let Some(&token) = semicolons.next_if(|&&token| token < line.tokens.end as usize) {
+            output[base + (source.starts[token] - line.start) as usize] = b';';
+        }
         position = (file, line.next_number);
     }
     output

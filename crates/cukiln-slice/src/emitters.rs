@@ -10,13 +10,36 @@ use crate::lex::Source;
 use crate::names::*;
 
 pub fn pin(source: &Source, items: &mut [Item], relocatable: bool) {
-    let toolkit = || (0..items.len()).filter(|&id| items[id].in_toolkit);
-    let mut pending: Vec<usize> = toolkit().filter(|&id| emits(source, &items[id], items, relocatable)).collect();
+    let leads = leading_to(source, items, |item| item.in_toolkit, |item| emits(source, item, items, relocatable));
+    items.iter_mut().zip(leads).for_each(|(item, leads)| item.pinned |= leads && !item.in_template);
+}
+
+/// For each item, whether it is a goal or mentions an item that leads to one. Only items in `scope` count.
+pub fn leading_to(
+    source: &Source,
+    items: &[Item],
+    scope: impl Fn(&Item) -> bool,
+    is_goal: impl Fn(&Item) -> bool,
+) -> Vec<bool> {
+    leading_through(source, items, scope, is_goal, |_, _| true)
+}
+
+/// As [`leading_to`]. `passes_on` says whether mentioning an item leads on, given the name by which that item leads.
+pub fn leading_through(
+    source: &Source,
+    items: &[Item],
+    scope: impl Fn(&Item) -> bool,
+    is_goal: impl Fn(&Item) -> bool,
+    passes_on: impl Fn(usize, Option<Symbol>) -> bool,
+) -> Vec<bool> {
+    let in_scope = || (0..items.len()).filter(|&id| scope(&items[id]));
+    let mut pending: Vec<_> = in_scope().filter(|&id| is_goal(&items[id])).map(|id| (id, None)).collect();
+    let (mut leads, mut is_passed_on) = (vec![false; items.len()], vec![false; items.len()]);
     if pending.is_empty() {
-        return;
+        return leads;
     }
     let mut mentioned_by = vec![Vec::new(); source.names.count()];
-    for id in toolkit() {
+    for id in in_scope() {
         for &symbol in items[id].own_tokens(items).flat_map(|tokens| &source.symbols[tokens]) {
             let users = &mut mentioned_by[symbol as usize];
             if is_identifier(symbol) && users.last() != Some(&id) {
@@ -24,28 +47,27 @@ pub fn pin(source: &Source, items: &mut [Item], relocatable: bool) {
             }
         }
     }
-    let mut leads_to_output = vec![false; items.len()];
-    while let Some(id) = pending.pop() {
-        if std::mem::replace(&mut leads_to_output[id], true) {
-            continue;
-        }
-        let item = &mut items[id];
-        item.pinned |= !item.in_template;
-        pending.extend(item.parent);
-        for &name in item.names.iter().chain(&item.needs) {
-            pending.append(&mut mentioned_by[name as usize]);
+    while let Some((id, through)) = pending.pop() {
+        leads[id] = true;
+        if !is_passed_on[id] && passes_on(id, through) {
+            is_passed_on[id] = true;
+            pending.extend(items[id].parent.map(|parent| (parent, None)));
+            for &name in items[id].names.iter().chain(&items[id].needs) {
+                pending.extend(mentioned_by[name as usize].drain(..).map(|user| (user, Some(name))));
+            }
         }
     }
+    leads
 }
 
-fn emits(source: &Source, item: &Item, items: &[Item], relocatable: bool) -> bool {
+pub fn emits(source: &Source, item: &Item, items: &[Item], relocatable: bool) -> bool {
     (item.is_variable && lives_on_device(source, item))
         || item.own_tokens(items).any(|tokens| {
             source.has_attribute(tokens.clone(), GLOBAL) || (relocatable && has_local_static(source, tokens))
         })
 }
 
-fn has_local_static(source: &Source, mut tokens: Range<usize>) -> bool {
+pub fn has_local_static(source: &Source, mut tokens: Range<usize>) -> bool {
     let end = tokens.end;
     tokens.any(|index| {
         // A brace that closes beyond these tokens opens a class whose members are items of their own.

@@ -1,31 +1,50 @@
-//! Divides the tokens into items, and decides which names each item waits for.
+//! Divides the tokens into items.
 
 use std::ops::Range;
 
 use crate::Origin;
-use crate::declaration::{self, Declaration, Name, Shape};
-use crate::lex::{Source, is_word_byte};
+use crate::bodies::Body;
+use crate::declaration::{self, Declaration, Shape};
+use crate::lex::Source;
 use crate::names::*;
 
 const MAX_CLASS_DEPTH: usize = 32;
 
 /// A declaration at namespace scope, or a member that its class can do without.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Item {
     pub tokens: Range<usize>,
     pub parent: Option<usize>,
     pub members: Vec<usize>,
     /// It stays whatever is named.
     pub pinned: bool,
+    /// Keeping it does not keep its namesakes.
+    pub is_mute: bool,
     /// It is needed once one of these is named (or it has none)...
     pub names: Vec<Symbol>,
     /// ...and all of these are.
     pub needs: Vec<Symbol>,
     /// Names in its signature that it needs too, if they turn out to be classes and not aliases.
-    class_candidates: Vec<Symbol>,
-    pub in_template: bool,
-    pub is_variable: bool,
+    pub class_candidates: Vec<Symbol>,
+    /// The least droppable among its tokens'.
+    pub origin: Origin,
     pub in_toolkit: bool,
+    pub in_template: bool,
+    /// A hash of its namespaces' names.
+    pub namespace: u64,
+    /// In one of the C++ library's namespaces.
+    pub is_in_std: bool,
+    pub is_recognised: bool,
+    pub is_variable: bool,
+    pub is_function: bool,
+    pub is_class: bool,
+    pub is_operator: bool,
+    pub is_inline: bool,
+    /// It is `static`, or in an unnamed namespace.
+    pub is_private: bool,
+    pub is_specialisation: bool,
+    pub suppresses_instantiation: bool,
+    pub acts_unnamed: bool,
 }
 
 impl Item {
@@ -40,31 +59,47 @@ impl Item {
 
 /// What a spelling has been declared as, anywhere.
 #[derive(Clone, Copy, Default)]
-struct Roles {
-    namespace: bool,
-    class: bool,
-    alias: bool,
+pub struct Roles {
+    pub namespace: bool,
+    /// A class or an enum.
+    pub class: bool,
+    /// At namespace scope, for a type of another name.
+    pub alias: bool,
+
+    /// Somewhere, it is followed by `<`.
+    pub takes_arguments: bool,
 }
 
-pub fn parse(source: &Source) -> Vec<Item> {
+pub struct Unit {
+    /// In the order of the text, each class before its members.
+    pub items: Vec<Item>,
+    pub bodies: Vec<Body>,
+}
+
+pub fn parse(source: &Source) -> Unit {
     let mut parser = Parser {
         source,
         items: Vec::new(),
+        bodies: Vec::new(),
         roles: vec![Roles::default(); source.names.count()],
+        scopes: Vec::new(),
         slices_members: !instantiates_a_whole_class(source),
     };
+    for pair in source.symbols.windows(2).filter(|pair| pair[1] == LESS) {
+        parser.roles[pair[0] as usize].takes_arguments = true;
+    }
     let mut index = 0;
     while index < source.symbols.len() {
         index = parser.scope_boundary(index).unwrap_or_else(|| parser.namespace_item(index));
     }
-    let Parser { mut items, roles, .. } = parser;
+    let Parser { mut items, roles, bodies, .. } = parser;
     for item in &mut items {
         let is_class = |name: &&Symbol| roles[**name as usize].class && !roles[**name as usize].alias;
         item.needs.extend(item.class_candidates.iter().filter(is_class));
         item.needs.retain(|&name| !roles[name as usize].namespace);
         item.pinned |= item.names.is_empty() && item.needs.is_empty();
     }
-    items
+    Unit { items, bodies }
 }
 
 /// `template class X<int>;` uses every member without naming one.
@@ -72,11 +107,21 @@ fn instantiates_a_whole_class(source: &Source) -> bool {
     source.symbols.windows(3).any(|tokens| tokens[1] == TEMPLATE && tokens[2] == CLASS && tokens[0] != EXTERN)
 }
 
-struct Parser<'s, 'a> {
-    source: &'s Source<'a>,
+pub struct Parser<'s, 'a> {
+    pub source: &'s Source<'a>,
+    pub roles: Vec<Roles>,
     items: Vec<Item>,
-    roles: Vec<Roles>,
+    bodies: Vec<Body>,
+    /// The namespaces and linkage blocks that are open.
+    scopes: Vec<Scope>,
     slices_members: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Scope {
+    hash: u64,
+    is_in_std: bool,
+    is_unnamed: bool,
 }
 
 impl Parser<'_, '_> {
@@ -84,19 +129,29 @@ impl Parser<'_, '_> {
     fn scope_boundary(&mut self, start: usize) -> Option<usize> {
         let source = self.source;
         let mut index = (start..).find(|&index| source.at(index) != PRAGMA)?;
+        let mut scope = self.scopes.last().copied().unwrap_or_default();
         match (source.at(index), source.at(index + 1), source.at(index + 2)) {
-            (CLOSE_BRACE, ..) => Some(index + 1),
-            (EXTERN, STRING, OPEN_BRACE) => Some(index + 3),
-            (NAMESPACE, ..) | (INLINE, NAMESPACE, _) => loop {
-                match source.at(index) {
-                    OPEN_BRACE | SEMICOLON => return Some(index + 1),
-                    END => return None,
-                    symbol => self.roles[symbol as usize].namespace = true,
+            (CLOSE_BRACE, ..) => drop(self.scopes.pop()),
+            (EXTERN, STRING, OPEN_BRACE) => {
+                self.scopes.push(scope);
+                index += 2;
+            }
+            (NAMESPACE, ..) | (INLINE, NAMESPACE, _) => {
+                while !matches!(source.at(index), OPEN_BRACE | SEMICOLON) {
+                    let symbol = Some(source.at(index)).filter(|&symbol| symbol != END)?;
+                    self.roles[symbol as usize].namespace = true;
+                    let name = source.names.spelling(symbol);
+                    scope.is_in_std |=
+                        source.origins[index] == Origin::System && (name == b"std" || name.starts_with(b"__gnu"));
+                    scope.hash = xxhash_rust::xxh3::xxh3_64_with_seed(name, scope.hash);
+                    scope.is_unnamed |= symbol == NAMESPACE && source.at(index + 1) == OPEN_BRACE;
+                    index = source.next(index);
                 }
-                index = source.next(index);
-            },
-            _ => None,
+                self.scopes.extend((source.at(index) == OPEN_BRACE).then_some(scope));
+            }
+            _ => return None,
         }
+        Some(index + 1)
     }
 
     fn namespace_item(&mut self, start: usize) -> usize {
@@ -106,7 +161,18 @@ impl Parser<'_, '_> {
         let end = end.min(source.symbols.len());
         let origin = source.origins[start..end].iter().copied().min().unwrap_or(Origin::User);
         let in_toolkit = source.origins[start..end].contains(&Origin::Toolkit);
-        let mut item = Item { tokens: start..end, pinned: true, in_toolkit, ..Item::default() };
+        let Scope { hash: namespace, is_in_std, is_unnamed: is_private } =
+            self.scopes.last().copied().unwrap_or_default();
+        let mut item = Item {
+            tokens: start..end,
+            pinned: true,
+            origin,
+            in_toolkit,
+            namespace,
+            is_in_std,
+            is_private,
+            ..Item::default()
+        };
         match declaration {
             Some(declaration) => {
                 self.describe(&mut item, &declaration);
@@ -125,6 +191,7 @@ impl Parser<'_, '_> {
 
     fn add(&mut self, item: Item, declaration: &Declaration, in_library: bool, depth: usize) -> usize {
         let id = self.items.len();
+        self.bodies.extend(Body::of(self.source, item.tokens.start, declaration, id));
         self.items.push(item);
         if let Shape::Class { body: Some(body) } = &declaration.shape
             && self.slices_members
@@ -160,12 +227,21 @@ impl Parser<'_, '_> {
                 _ => false,
             };
             if is_optional && !member.acts_unnamed && member.path.len() == 1 && member.end <= body.end {
-                let Item { in_template, in_toolkit, .. } = self.items[class];
-                let mut item =
-                    Item { tokens: start..index, parent: Some(class), in_template, in_toolkit, ..Item::default() };
+                let Item { in_template, in_toolkit, origin, is_in_std, .. } = self.items[class];
+                let mut item = Item {
+                    tokens: start..index,
+                    parent: Some(class),
+                    in_template,
+                    in_toolkit,
+                    origin,
+                    is_in_std,
+                    ..Item::default()
+                };
                 self.describe(&mut item, &member);
                 let id = self.add(item, &member, true, depth + 1);
                 self.items[class].members.push(id);
+            } else if member.end <= body.end {
+                self.bodies.extend(Body::of(source, start, &member, class));
             }
         }
     }
@@ -173,6 +249,16 @@ impl Parser<'_, '_> {
     fn describe(&mut self, item: &mut Item, declaration: &Declaration) {
         item.in_template |= declaration.template_headers.iter().any(|header| !header.is_empty());
         item.is_variable = matches!(declaration.shape, Shape::Variable { .. } | Shape::Fixed);
+        item.is_recognised = declaration.shape != Shape::Fixed;
+        item.is_function = matches!(declaration.shape, Shape::Function { .. });
+        item.is_class = matches!(declaration.shape, Shape::Class { .. });
+        item.is_operator = declaration.operator.is_some();
+        item.is_inline = declaration.is_inline;
+        item.is_private |= declaration.is_static;
+        item.is_specialisation = declaration.template_headers.iter().any(Range::is_empty)
+            || declaration.path.last().is_some_and(|name| name.arguments.is_some());
+        item.suppresses_instantiation = declaration.suppresses_instantiation;
+        item.acts_unnamed = declaration.acts_unnamed;
         item.names.clone_from(&declaration.other_names);
         item.needs = declaration.path.iter().map(|name| name.symbol).collect();
         if declaration.operator.is_none()
@@ -180,119 +266,23 @@ impl Parser<'_, '_> {
             && let Some(name) = item.needs.pop()
         {
             item.names.push(name);
+            let is_alias =
+                declaration.shape == Shape::Alias && item.parent.is_none() && !self.keeps_its_name(item, name);
             let roles = &mut self.roles[name as usize];
-            roles.class |= matches!(declaration.shape, Shape::Class { .. });
-            roles.alias |= declaration.shape == Shape::Alias;
+            roles.class |= item.is_class || declaration.shape == Shape::Enum;
+            roles.alias |= is_alias;
         }
     }
 
-    /// Whether a library declaration does nothing until it is named.
-    fn can_wait(&self, item: &mut Item, declaration: &Declaration) -> bool {
+    /// `using std::vector;` and `using vector = std::vector<T, Pool>;` lead to a class of the same name.
+    fn keeps_its_name(&self, alias: &Item, name: Symbol) -> bool {
         let source = self.source;
-        if declaration.acts_unnamed || (declaration.path.is_empty() && declaration.operator.is_none()) {
-            return false;
+        let Some(keyword) = alias.tokens.clone().find(|&index| source.at(index) == USING) else { return false };
+        let mut index = (keyword..alias.tokens.end).find(|&index| source.at(index) == ASSIGN).unwrap_or(keyword) + 1;
+        while source.at(index) == SCOPE || self.roles[source.at(index) as usize].namespace {
+            index += 1;
         }
-        if declaration.suppresses_instantiation {
-            // The C++ library's instantiations are host code, so they only spare the device pass some work.
-            item.needs = source.symbols[item.tokens.clone()].iter().copied().filter(|&s| is_identifier(s)).collect();
-            return !item.in_toolkit;
-        }
-        // A specialisation for a class is used only where that class is.
-        for arguments in declaration.path.iter().filter_map(|name| name.arguments.clone()) {
-            let arguments = source.split_list(arguments).unwrap_or_default();
-            let classes = arguments.into_iter().filter_map(|argument| self.named_class(argument, declaration));
-            item.class_candidates.extend(classes.map(|class| class.symbol));
-        }
-        match &declaration.shape {
-            Shape::Fixed => false,
-            Shape::Class { .. } | Shape::Enum | Shape::Alias => true,
-            Shape::Variable { initialised } => {
-                let only_declares = declaration.is_extern && !initialised;
-                declaration.has_type && (item.in_template || only_declares) && !lives_on_device(source, item)
-            }
-            Shape::Function { parameters, defined } => {
-                let is_quiet = match defined {
-                    true => declaration.is_inline || item.in_template,
-                    false => !declaration.template_headers.is_empty() || self.is_prototype(declaration, parameters),
-                };
-                is_quiet && self.operator_can_wait(item, declaration, parameters)
-            }
-        }
-    }
-
-    /// Tells `int f(T);` from the variable `int x(level);`.
-    fn is_prototype(&self, declaration: &Declaration, parameters: &Range<usize>) -> bool {
-        let tokens = &self.source.symbols[parameters.clone()];
-        let looks_like_parameters = match tokens {
-            [] | [QUALIFIER | CLASS | ENUM, ..] | [BUILTIN_TYPE] => true,
-            [BUILTIN_TYPE, second, ..] => !matches!(*second, OPEN_PAREN | OPEN_BRACE),
-            _ if tokens.contains(&EXPRESSION_WORD) => false,
-            [.., STAR | AMPERSAND] => true,
-            // No expression has a name straight after a type, unless it holds a lambda.
-            _ => {
-                let names_a_parameter =
-                    |pair: &[Symbol]| (is_identifier(pair[0]) || pair[0] == BUILTIN_TYPE) && is_identifier(pair[1]);
-                tokens.windows(2).any(names_a_parameter) && !tokens.contains(&OPEN_BRACE)
-            }
-        };
-        let has_suffix = matches!(self.source.at(parameters.end + 1), SPECIFIER_CALL | ASSIGN);
-        let is_extern = declaration.is_extern && self.source.at(parameters.start) != NUMBER;
-        declaration.has_type && (looks_like_parameters || has_suffix || is_extern || declaration.operator.is_some())
-    }
-
-    /// No expression spells an operator's name, so it waits for a class that it cannot be called without.
-    fn operator_can_wait(&self, item: &mut Item, declaration: &Declaration, parameters: &Range<usize>) -> bool {
-        let source = self.source;
-        let Some(operator) = declaration.operator.filter(|_| declaration.path.is_empty()) else { return true };
-        if source.at(operator + 1) == STRING {
-            let text = source.token_text(operator + 1).get(2..).unwrap_or_default();
-            let suffix = &text[..text.iter().take_while(|&&byte| is_word_byte(byte)).count()];
-            // Nothing can name `END`.
-            item.needs.push(END);
-            return !suffix.is_empty() && !source.suffixes.contains(suffix);
-        }
-        let is_specialisation = !declaration.template_headers.is_empty() && !item.in_template;
-        for parameter in source.split_list(parameters.clone()).unwrap_or_default() {
-            let Some(Name { symbol, arguments: Some(arguments) }) = self.named_class(parameter, declaration) else {
-                continue;
-            };
-            // Only deduction rules out a conversion from some other class.
-            let is_deduced = source.split_list(arguments).unwrap_or_default().into_iter().any(|argument| {
-                matches!(source.symbols[argument], [name] | [name, ELLIPSIS] if self.is_parameter(name, declaration))
-            });
-            if is_deduced || is_specialisation {
-                item.class_candidates.push(symbol);
-            }
-        }
-        true
-    }
-
-    /// The `X<...>` of a type written as `const ns::X<...>& name`, with any of the parts around `X` left out.
-    fn named_class(&self, tokens: Range<usize>, declaration: &Declaration) -> Option<Name> {
-        let source = self.source;
-        let mut index = tokens.clone().find(|&index| !matches!(source.at(index), QUALIFIER | SCOPE))?;
-        while source.at(index + 1) == SCOPE && self.roles[source.at(index) as usize].namespace {
-            index += 2;
-        }
-        let symbol = source.at(index);
-        if !is_identifier(symbol) || self.is_parameter(symbol, declaration) {
-            return None;
-        }
-        let end = source.after_template_id(index)?;
-        let rest = source.symbols.get(end..tokens.end)?;
-        let is_plain =
-            rest.iter().all(|&next| matches!(next, QUALIFIER | STAR | AMPERSAND | AND) || is_identifier(next));
-        is_plain.then(|| Name { symbol, arguments: (end > index + 1).then(|| index + 2..end - 1) })
-    }
-
-    fn is_parameter(&self, name: Symbol, declaration: &Declaration) -> bool {
-        let source = self.source;
-        let declares = |index: usize| {
-            let before = source.at(index - 1);
-            source.at(index) == name
-                && (matches!(before, TYPENAME | CLASS | ELLIPSIS | BUILTIN_TYPE) || is_identifier(before))
-        };
-        is_identifier(name) && declaration.template_headers.iter().any(|header| header.clone().any(declares))
+        source.at(index) == name && source.after_template_id(index) == Some(alias.tokens.end - 1)
     }
 }
 

@@ -34,6 +34,7 @@ pub struct File<'a> {
 /// A line that is not blank. A raw string or a comment may stretch it over several physical lines.
 pub struct Line {
     pub kind: LineKind,
+    pub origin: Origin,
     pub start: u32,
     pub end: u32,
     pub tokens: std::ops::Range<u32>,
@@ -155,6 +156,7 @@ impl<'a> Lexer<'a, '_> {
     fn push_line(&mut self, kind: LineKind, start: usize, end: usize, first_token: u32, number: u32) {
         self.source.lines.push(Line {
             kind,
+            origin: self.origin,
             start: start as u32,
             end: end as u32,
             tokens: first_token..self.source.symbols.len() as u32,

@@ -1,22 +1,34 @@
 //! Preprocessed C++ in, the reachable part out.
 //!
-//! A device pass spends most of its time parsing library headers that the code never uses. This crate blanks the
-//! library declarations that no kept name reaches. Names are compared by spelling alone, so every overload and every
-//! namesake of a used name stays. User code, and any shape that is not positively recognised, is never dropped.
+//! nvcc spends most of its time parsing library headers that the code never uses. This crate blanks the library
+//! declarations that no kept name reaches. Names are compared by spelling alone, so every overload and every namesake
+//! of a used name stays. User code, and any shape that is not positively recognised, is never dropped from a slice.
+//!
+//! Every function here gives `None` for text that is not balanced, preprocessed C++: the compiler should see that whole.
 
+mod bodies;
 mod declaration;
 mod emit;
 mod emitters;
+mod host;
+mod host_object;
 mod items;
 mod lex;
 mod names;
+mod outline;
 mod reach;
 mod syntax;
+mod waiting;
+
+pub use host::{HostOptions, HostSlice, Unproven, slice_for_host};
+
+pub use outline::{Outline, Spare};
 
 /// Who wrote a file. The order is from least to most droppable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Origin {
     /// The project or a third party: never dropped.
+    #[default]
     User,
     /// The CUDA toolkit, whose unused code can still emit kernels.
     Toolkit,
@@ -32,12 +44,10 @@ pub struct Options<'a> {
 }
 
 /// Slices the input of a device pass, keeping the file, line and column of every token that stays.
-///
-/// Returns `None` for text that is not balanced, preprocessed C++: the compiler should see that whole.
 pub fn slice(text: &[u8], options: &Options) -> Option<Vec<u8>> {
     let source = lex::lex(text, options.origin_of)?;
-    let mut items = items::parse(&source);
-    emitters::pin(&source, &mut items, options.relocatable);
-    let kept = reach::kept_tokens(&source, &items);
-    Some(emit::emit(&source, &kept))
+    let mut unit = items::parse(&source);
+    emitters::pin(&source, &mut unit.items, options.relocatable);
+    let hidden = bodies::of_the_system_libraries(&source, &unit);
+    Some(emit::emit(&source, &reach::kept_tokens(&source, &unit.items, hidden, b"")))
 }

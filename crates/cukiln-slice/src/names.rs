@@ -77,6 +77,7 @@ words! {
     OVERRIDE = "override",
     GLOBAL = "global",
     DEVICE = "device",
+    HOST = "host",
     CONSTANT = "constant",
     MANAGED = "managed",
     SHARED = "shared",

@@ -1,5 +1,7 @@
 //! Follows names from the pinned items to everything that they can reach.
 
+use rustc_hash::FxHashSet;
+
 use crate::items::Item;
 use crate::lex::{Source, is_word_byte};
 use crate::names::*;
@@ -14,16 +16,14 @@ const UNSPELLED_NAMES: &str = "begin end get tuple_size tuple_element type value
 const UNSPELLED_PREFIXES: &[&str] = &["__cuda", "__cxa_"];
 const ALIAS_ATTRIBUTES: &[&str] = &["alias", "__alias__", "weakref", "__weakref__", "ifunc", "__ifunc__"];
 
-/// For each token, whether it stays.
-pub fn kept_tokens(source: &Source, items: &[Item]) -> Vec<bool> {
-    let mut reach = Reach::new(source, items);
+/// For each token, whether it stays. `hidden` tokens do not, and name nothing. Every word of `roots` is named.
+pub fn kept_tokens(source: &Source, items: &[Item], hidden: Vec<bool>, roots: &[u8]) -> Vec<bool> {
+    let mut reach = Reach::new(source, items, &hidden);
     reach.name_roots();
-    while let Some(id) = reach.candidates.pop() {
-        if !reach.kept[id] && reach.is_needed(&items[id]) {
-            reach.keep(id);
-        }
-    }
-    let mut tokens = vec![true; source.symbols.len()];
+    roots.split(|&byte| !is_word_byte(byte)).for_each(|word| reach.name_spelling(word));
+    reach.follow();
+    while reach.keep_an_overload_of_each() {}
+    let mut tokens = hidden.iter().map(|hidden| !hidden).collect::<Vec<_>>();
     for (item, _) in items.iter().zip(&reach.kept).filter(|(_, kept)| !**kept) {
         tokens[item.tokens.clone()].fill(false);
     }
@@ -33,7 +33,10 @@ pub fn kept_tokens(source: &Source, items: &[Item]) -> Vec<bool> {
 struct Reach<'s, 'a> {
     source: &'s Source<'a>,
     items: &'s [Item],
+    hidden: &'s [bool],
     named: Vec<bool>,
+    /// Named after `::` in code that stays.
+    spelled: Vec<bool>,
     kept: Vec<bool>,
     waiting: Vec<Vec<usize>>,
     candidates: Vec<usize>,
@@ -42,7 +45,7 @@ struct Reach<'s, 'a> {
 }
 
 impl<'s, 'a> Reach<'s, 'a> {
-    fn new(source: &'s Source<'a>, items: &'s [Item]) -> Self {
+    fn new(source: &'s Source<'a>, items: &'s [Item], hidden: &'s [bool]) -> Self {
         let mut waiting = vec![Vec::new(); source.names.count()];
         for (id, item) in items.iter().enumerate().filter(|(_, item)| !item.pinned) {
             for &name in item.names.iter().chain(&item.needs) {
@@ -53,12 +56,42 @@ impl<'s, 'a> Reach<'s, 'a> {
         Self {
             source,
             items,
+            hidden,
             named: vec![false; source.names.count()],
+            spelled: vec![false; source.names.count()],
             kept: vec![false; items.len()],
             waiting,
             candidates: (0..items.len()).filter(|&id| items[id].pinned).collect(),
             quoting_words: aliases.chain([ASM]).collect(),
         }
+    }
+
+    fn follow(&mut self) {
+        while let Some(id) = self.candidates.pop() {
+            if !self.kept[id] && self.is_needed(&self.items[id]) {
+                self.keep(id);
+            }
+        }
+    }
+
+    /// A qualified name must be found even where no overload of it fits. Says whether that took any more.
+    fn keep_an_overload_of_each(&mut self) -> bool {
+        let functions = self.items.iter().enumerate().filter(|(_, item)| item.is_function && item.parent.is_none());
+        let mut functions: Vec<_> = functions.filter_map(|(id, item)| Some((id, *item.names.first()?, item))).collect();
+        functions.retain(|(_, name, item)| {
+            self.spelled[*name as usize] && item.needs.iter().all(|it| item.class_candidates.contains(it))
+        });
+        let mut found = FxHashSet::default();
+        let mut took_more = false;
+        // The first in the text, since any later code may look for it.
+        for (id, name, item) in functions {
+            if found.insert((name, item.namespace)) && !self.kept[id] {
+                self.keep(id);
+                took_more = true;
+            }
+        }
+        self.follow();
+        took_more
     }
 
     fn name_roots(&mut self) {
@@ -82,18 +115,20 @@ impl<'s, 'a> Reach<'s, 'a> {
     }
 
     fn keep(&mut self, id: usize) {
-        let (source, items) = (self.source, self.items);
+        let Self { source, items, hidden, .. } = *self;
         self.kept[id] = true;
         self.candidates.extend(&items[id].members);
         let mut in_quoted_names = false;
-        for index in items[id].own_tokens(items).flatten() {
+        for index in items[id].own_tokens(items).flatten().filter(|&index| !hidden[index]) {
             match source.symbols[index] {
                 SEMICOLON => in_quoted_names = false,
                 STRING if in_quoted_names => source
                     .token_text(index)
                     .split(|&byte| !is_word_byte(byte))
                     .for_each(|word| self.name_spelling(word)),
+                symbol if items[id].is_mute && items[id].names.contains(&symbol) => {}
                 symbol => {
+                    self.spelled[symbol as usize] |= source.at(index.wrapping_sub(1)) == SCOPE;
                     in_quoted_names |= self.quoting_words.contains(&symbol);
                     self.name(symbol);
                 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::lex::Source;
+use crate::lex::{Line, Source};
 use crate::names::*;
 
 impl Source<'_> {
@@ -26,6 +26,30 @@ impl Source<'_> {
     pub fn token_text(&self, index: usize) -> &[u8] {
         let end = self.starts.get(index + 1).map_or(self.text.len(), |&next| next as usize);
         &self.text[self.starts[index] as usize..end]
+    }
+
+    /// The token with nothing after it, if it is a word or punctuation, and up to the end of its line otherwise.
+    pub fn spelling_at(&self, index: usize) -> &[u8] {
+        let text = self.token_text(index);
+        let length = match self.at(index) {
+            STRING if text.iter().take_while(|&&byte| byte != b'"').any(|&byte| byte == b'R') => return text,
+            STRING | PRAGMA | NUMBER => text.iter().position(|&byte| byte == b'\n'),
+            _ => text.iter().position(u8::is_ascii_whitespace),
+        };
+        text[..length.unwrap_or(text.len())].trim_ascii_end()
+    }
+
+    pub fn spells(&self, index: usize, word: &str) -> bool {
+        index < self.symbols.len() && self.spelling_at(index) == word.as_bytes()
+    }
+
+    pub fn text_of(&self, tokens: Range<usize>) -> &[u8] {
+        let last = tokens.end - 1;
+        &self.text[self.starts[tokens.start] as usize..self.starts[last] as usize + self.spelling_at(last).len()]
+    }
+
+    pub fn line_of(&self, token: usize) -> &Line {
+        &self.lines[self.lines.partition_point(|line| line.tokens.end as usize <= token)]
     }
 
     /// Steps over the angle brackets that open at `open`. A bare comparison inside leaves them unbalanced.
@@ -135,5 +159,40 @@ impl Source<'_> {
     /// Whether the tokens hold a one-word attribute, as `__attribute__((global))` holds `global`.
     pub fn has_attribute(&self, mut tokens: Range<usize>, word: Symbol) -> bool {
         tokens.any(|index| self.symbols[index] == word && index >= 3 && self.symbols[index - 3] == ATTRIBUTE)
+    }
+
+    /// Whether the tokens hold braces after a parameter list.
+    pub fn has_function_body(&self, tokens: Range<usize>) -> bool {
+        let symbols = &self.symbols[tokens];
+        symbols
+            .iter()
+            .position(|&symbol| symbol == CLOSE_PAREN)
+            .is_some_and(|first| symbols[first..].contains(&OPEN_BRACE))
+    }
+
+    /// The host compiler never sees the body of such a function.
+    pub fn is_device_only(&self, function: Range<usize>) -> bool {
+        let head = function.start..function.clone().find(|&index| self.at(index) == OPEN_BRACE).unwrap_or(function.end);
+        self.has_attribute(head.clone(), DEVICE)
+            && !self.has_attribute(head.clone(), HOST)
+            && !head.into_iter().any(|index| self.spells(index, "constexpr"))
+    }
+
+    /// A lambda with `auto` parameters, or with template parameters, is a template that no keyword marks.
+    pub fn has_generic_lambda(&self, tokens: Range<usize>) -> bool {
+        tokens.filter(|&index| self.at(index) == CLOSE_BRACKET).any(|bracket| {
+            let mut index = bracket + 1;
+            while self.at(index) == ATTRIBUTE {
+                index = self.next(index + 1);
+            }
+            match self.at(index) {
+                LESS => {
+                    matches!(self.at(index + 1), CLASS | TYPENAME | BUILTIN_TYPE)
+                        || (is_identifier(self.at(index + 1)) && is_identifier(self.at(index + 2)))
+                }
+                OPEN_PAREN => self.inside(index).any(|index| self.spells(index, "auto")),
+                _ => false,
+            }
+        })
     }
 }

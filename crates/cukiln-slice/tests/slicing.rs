@@ -1,6 +1,6 @@
 //! What stays and what goes, on small made-up headers.
 
-use cukiln_slice::{Options, Origin, slice};
+use cukiln_slice::{Options, Origin, Outline, slice};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -83,11 +83,59 @@ fn what_acts_without_being_named_stays() {
 
 #[test]
 fn members_go_unless_they_shape_the_class() {
-    let class = "struct C { C(int KEEP1); ~C() { KEEP2; } virtual void KEEP3(); int KEEP4; int operator+(int KEEP5);\n\
+    let class = "struct C { C(int KEEP1); ~C() { DROP3; } constexpr C() { KEEP2; } virtual void KEEP3(); int KEEP4; int operator+(int KEEP5);\n\
         void used(int KEEP6); void DROP1() {} typedef int DROP2; friend void KEEP7(C); using Base::KEEP8; };\n\
         inline void C::used(int KEEP9) {} inline void C::DROP1() {}";
     check(class, "void f(C c) { c.used(1); }");
     check("template <class T> struct C { void KEEP() {} };", "template struct C<int>;");
+}
+
+#[test]
+fn a_system_function_loses_its_body_unless_the_device_may_need_it() {
+    let library =
+        "inline int f() { DROP; } constexpr int g() { KEEP1; } inline auto h() { KEEP2; } inline int i() { KEEP3; }";
+    check(library, "__attribute__((device)) int i(); int all = f() + g() + h();");
+    let kernel = "template <class T> __attribute__((global)) void k(T) {}";
+    check(
+        "template <class F> void each(F) { DROP; }",
+        &format!("{kernel} void f() {{ each([](int x) {{ k(x); }}); }}"),
+    );
+    check(
+        "template <class F> void each(F) { KEEP; }",
+        &format!("{kernel} void f() {{ each([](auto x) {{ k(x); }}); }}"),
+    );
+}
+
+#[test]
+fn a_function_template_waits_for_its_class_but_a_qualified_name_is_always_found() {
+    let library = "template <class T> struct A {}; template <class T> struct B {};\n\
+        template <class T> void swap(A<T>& FIRST); template <class T> void swap(B<T>& DROP);";
+    check(&library.replace("FIRST", "DROP1"), "void f(int a) { swap(a); }");
+    check(&library.replace("FIRST", "KEEP"), "void f(int a) { ::swap(a); }");
+}
+
+#[test]
+fn an_outline_ignores_only_functions_that_cannot_reach_the_device() {
+    let hash = |user: &str| {
+        let text =
+            with_header("system.h", "", &format!("template <int N> __attribute__((global)) void k() {{}} {user}"));
+        Outline::of(text.as_bytes(), &Options { origin_of: &origin_of, relocatable: false }, false).unwrap().hash
+    };
+    assert_eq!(hash(""), hash("\n\nint f() { return 1; } __attribute__((device)) inline int g() { return 2; }"));
+    assert_eq!(
+        hash("int f() { return 1; } void g() { k<1>(f()); }"),
+        hash("int f() { return 2; } void g() { k<1>(f()); }")
+    );
+    let changes = [
+        "void g() { k<X>(); }",
+        "constexpr int f() { return X; } void g() { k<f()>(); }",
+        "__attribute__((device)) int f() { return X; }",
+        "struct S { template <int N> void go() { k<N>(); } }; S& get(); void g() { get().go<X>(); }",
+        "const char* name = \"a X\";",
+        "int x = 1 + +X;",
+    ];
+    changes.iter().for_each(|text| assert_ne!(hash(&text.replace('X', "1")), hash(&text.replace('X', "2")), "{text}"));
+    assert_ne!(hash("int x = a + +b;"), hash("int x = a ++b;"));
 }
 
 #[test]

@@ -14,7 +14,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::log::Log;
 
 /// Steps too small to be worth a user's attention.
-const BOOKKEEPING: [&str; 4] = ["probe", "plan", "scan", "device symbols"];
+const BOOKKEEPING: [&str; 5] = ["probe", "plan", "scan", "device symbols", "device code"];
 /// Steps that stand for a whole file, which get a line where there is no terminal.
 const MILESTONES: [(&str, &str); 4] =
     [("cudafe++", "Compiling"), ("compile", "Compiling"), ("nvlink", "Linking device code of"), ("link", "Linking")];

@@ -111,12 +111,12 @@ impl Observer<'_> {
         }
     }
 
-    /// `None` if the result must not be reused.
+    /// `None` if the result must not be reused, or holds times that no other checkout has.
     pub(crate) fn answers(&self) -> Option<Answers> {
-        let Observations { files, directories, working_directory } = &self.observations;
+        let Observations { files, times, directories, working_directory } = &self.observations;
         let names = directories.iter().filter(|(_, directory)| !directory.holds.is_empty());
         let mut paths = files.iter().map(|(path, ..)| &**path).chain(directories.keys().map(Path::new));
-        (self.repeatable && paths.all(|path| path.to_str().is_some())).then(|| Answers {
+        (self.repeatable && times.is_empty() && paths.all(|path| path.to_str().is_some())).then(|| Answers {
             files: files.iter().map(|(path, _, digest)| (path.clone(), *digest)).collect(),
             names: names.map(|(path, directory)| (path.into(), directory.holds.clone())).collect(),
             working_directory: working_directory.clone(),
@@ -135,6 +135,7 @@ impl Observer<'_> {
             files: answers.files.into_iter().map(|(path, digest)| (path, None, digest)).collect(),
             directories: answers.names.into_iter().map(directory).collect(),
             working_directory: answers.working_directory,
+            times: BTreeMap::new(),
         };
         self.repeatable &= observations.check(self.engine).is_ok();
         (self.observations, self.path) = (observations, answers.path);

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use cukiln_engine::{Artifact, Outcome};
 
 use super::Pipeline;
+use super::reuse::SlicedRun;
 use crate::device_pass::{Sensitivity, arch_number, replace_first};
 use crate::{Command, Role};
 
@@ -41,9 +42,10 @@ impl Pipeline<'_> {
         let led = &self.plan.commands[leader];
         let mut step = self.step(leader);
         let (text_name, _) = self.slice_for(leader).expect("the leader has an equal slice");
-        step.inputs.iter_mut().filter(|(name, _)| name == text_name).for_each(|(_, input)| *input = slice.clone());
+        let place = step.inputs.iter().position(|(name, _)| name == text_name).expect("cicc reads its text");
+        step.inputs[place].1 = slice.clone();
         step.outputs = ["-o", "--stub_file_name"].iter().filter_map(|flag| led.file(flag)).map(str::to_owned).collect();
-        let mut outcome = self.run_anywhere(&step)?;
+        let mut outcome = SlicedRun { pipeline: self, command: led, step: &step, slice: place }.outcome()?;
         if !outcome.is_clean() {
             self.slice_was_noisy.store(true, Ordering::Relaxed);
             self.note_unsliced("cicc had something to say about the slice");

@@ -2,27 +2,38 @@
 
 mod cicc;
 mod moved_toolkit;
+mod host;
 mod portable;
 mod preprocess;
+mod ptxas;
+mod reuse;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 use anyhow::Result;
 use cukiln_engine::{Artifact, Engine, Observer, Outcome, Status, Step, run_graph};
+use cukiln_slice::{Options, Origin};
 use cukiln_toolkit::Toolkit;
 use rustc_hash::FxHashMap;
 
 use crate::arch_tests::ArchTests;
 use crate::device_pass::{Sensitivity, reason_not_to_slice};
-use crate::host::{self, HostCompiler};
+use crate::host::{HostCompiler, check_flags, headers_of};
 use crate::includes::{IncludeGraph, SearchPath};
 use crate::libraries::Libraries;
 use crate::markers::FilesRead;
 use crate::plan::RESULT;
+use crate::source_stamps::Stamp;
 use crate::{Command, Plan, Role, Unsupported, WorkingDirectory};
+
+/// A compile that began earlier goes first, so that it frees its intermediates, unless a later one has far more to do.
+const HEAD_START_MILLISECONDS: u32 = 2000;
+const USUAL_MILLISECONDS: u32 = 100;
+
+static COMPILES: AtomicU32 = AtomicU32::new(0);
 
 pub struct Pipeline<'a> {
     engine: &'a Engine,
@@ -38,6 +49,12 @@ pub struct Pipeline<'a> {
     libraries: Option<Libraries>,
     /// cicc printed something for one slice, so it would for the others, and their runs would be wasted.
     slice_was_noisy: AtomicBool,
+    sliced_host: OnceLock<host::SlicedHost>,
+    /// The times of sources that ptxas has put into its output.
+    stamps: Mutex<Vec<Stamp>>,
+    /// For each command, the milliseconds of work that must follow it.
+    remaining: Vec<u32>,
+    delay: u32,
     results: Vec<OnceLock<StepResult>>,
     preprocessed: Vec<Mutex<Option<StepResult>>>,
     arch_tests: Mutex<FxHashMap<OsString, ArchTests>>,
@@ -67,14 +84,18 @@ impl<'a> Pipeline<'a> {
         }
         let is_host = |command: &Command| matches!(command.role, Role::Preprocess | Role::HostCompile);
         for command in &plan.commands {
-            if is_host(command) { host::check_flags(&command.args) } else { check_no_side_files(command) }?;
+            if is_host(command) { check_flags(&command.args) } else { check_no_side_files(command) }?;
         }
         let first =
             plan.commands.iter().position(is_host).ok_or_else(|| Unsupported("it compiles no source".into()))?;
         let host = HostCompiler::probe(engine, &programs[first], &plan.commands[first].args)?;
         let (results, preprocessed) = plan.commands.iter().map(|_| Default::default()).unzip();
-        let (libraries, slice_was_noisy, arch_tests) = Default::default();
-        Ok(Self {
+        let (libraries, slice_was_noisy, arch_tests, sliced_host, stamps, remaining) = Default::default();
+        let mut pipeline = Self {
+            sliced_host,
+            stamps,
+            remaining,
+            delay: COMPILES.fetch_add(1, Ordering::Relaxed).saturating_mul(HEAD_START_MILLISECONDS),
             engine,
             plan,
             subject,
@@ -87,7 +108,32 @@ impl<'a> Pipeline<'a> {
             results,
             preprocessed,
             arch_tests,
-        })
+        };
+        pipeline.remaining = pipeline.remaining_work();
+        Ok(pipeline)
+    }
+
+    fn remaining_work(&self) -> Vec<u32> {
+        let commands = &self.plan.commands;
+        let mut remaining = vec![0; commands.len()];
+        // A plan is printed in an order in which it can run. If it were not, only the priorities would suffer.
+        for (index, command) in commands.iter().enumerate().rev() {
+            let last = self.engine.last_cost(command.role.name(), &self.subject_of(command));
+            let with_own = remaining[index] + last.map_or(USUAL_MILLISECONDS, |cost| cost.time.as_millis() as u32);
+            for writer in command.reads.iter().filter_map(|name| self.plan.writer_of(name)) {
+                remaining[writer] = with_own.max(remaining[writer]);
+            }
+        }
+        remaining
+    }
+
+    fn slicer_options<'o>(&self, origin_of: &'o dyn Fn(&[u8]) -> Origin) -> Options<'o> {
+        Options { origin_of, relocatable: self.plan.with_role(Role::Cicc).any(|cicc| cicc.has("--device-c")) }
+    }
+
+    /// Whether the store already holds the result of exactly this step.
+    fn has_run(&self, step: &Step) -> bool {
+        self.engine.key_of(step).is_ok_and(|key| self.engine.find(&key).is_some())
     }
 
     /// Turns on slicing and sharing, where the plan allows them.
@@ -190,8 +236,7 @@ impl<'a> Pipeline<'a> {
                 ..Step::default()
             },
         };
-        // Later steps first: that finishes compiles, and frees their intermediates, before starting more.
-        step.priority = command.role as u32;
+        (step.priority, step.delay) = (self.remaining[index], self.delay);
         step.search_paths.clone_from(&self.plan.variables);
         step.outputs.clone_from(&command.writes);
         for name in &command.reads {
@@ -213,8 +258,9 @@ impl<'a> Pipeline<'a> {
         let outcome = match self.plan.commands[index].role {
             Role::Preprocess => return self.preprocess(index),
             Role::Cicc => self.sliced_cicc(index)?.map_or_else(|| self.run_anywhere(&step), Ok)?,
-            Role::Ptxas => self.run_anywhere(&step)?,
-            Role::HostCompile => self.host.run_compile(self.engine, step, &self.sources())?,
+            Role::Ptxas => self.ptxas(index)?,
+            Role::Cudafe => self.cudafe(index)?,
+            Role::HostCompile => self.host_compile(index)?,
             _ => self.engine.run(&step)?,
         };
         Ok(StepResult { outcome, ..StepResult::default() })
@@ -243,11 +289,12 @@ impl<'a> Pipeline<'a> {
         tools.dedup();
         tools.iter().for_each(|tool| observer.file(tool));
         self.host.observe(observer);
+        self.stamps.lock().unwrap().iter().for_each(|stamp| observer.file_time(Path::new(&stamp.path), stamp.time));
         let mut files = self.files_read();
         let mut search = SearchPath::default();
         for (command, result) in self.plan.commands.iter().zip(&self.results).rev() {
             if let (Role::HostCompile, Some(result)) = (command.role, result.get()) {
-                files.extend(host::headers_of(&result.outcome)?.into_iter().map(|file| (file.into(), false)));
+                files.extend(headers_of(&result.outcome)?.into_iter().map(|file| (file.into(), false)));
             }
             if matches!(command.role, Role::Preprocess | Role::HostCompile) {
                 observer.program(&command.program);

@@ -2,11 +2,7 @@
 //!
 //! The text is never stored: it is large, and the entry for the whole compile makes that unnecessary.
 
-use std::cell::RefCell;
-
 use anyhow::Result;
-use cukiln_slice::Options;
-use rustc_hash::FxHashMap;
 
 use super::{Pipeline, StepResult};
 use crate::arch_tests::ArchTests;
@@ -69,20 +65,12 @@ impl Pipeline<'_> {
         let step = self.step(index);
         let mut result = StepResult { outcome: self.engine.execute(&step)?, ..StepResult::default() };
         let Some((name, output)) = result.outcome.outputs.first_key_value() else { return Ok(result) };
-        let cicc = self.plan.with_role(Role::Cicc).find(|cicc| cicc.reads.contains(name));
+        let is_for_cicc = self.plan.with_role(Role::Cicc).any(|cicc| cicc.reads.contains(name));
         self.engine.work("scan", &step.subject, u32::MAX, || {
             let text = output.read()?;
             result.files_read = markers::files_read(&text);
-            if let (Some(libraries), Some(cicc)) = (&self.libraries, cicc) {
-                let known = RefCell::new(FxHashMap::default());
-                let origin_of = |path: &[u8]| {
-                    *known
-                        .borrow_mut()
-                        .entry(path.to_vec())
-                        .or_insert_with(|| libraries.origin_of(&markers::unescape(path)))
-                };
-                let options = Options { origin_of: &origin_of, relocatable: cicc.has("--device-c") };
-                if let Some(slice) = cukiln_slice::slice(&text, &options) {
+            if let Some(libraries) = self.libraries.as_ref().filter(|_| is_for_cicc) {
+                if let Some(slice) = cukiln_slice::slice(&text, &self.slicer_options(&libraries.classifier())) {
                     result.slice = Some((self.engine.artifact(&slice)?, Sensitivity::of(&slice)));
                 }
             }

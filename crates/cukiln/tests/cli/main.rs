@@ -2,6 +2,7 @@
 
 mod build_files;
 mod building;
+mod edits;
 mod gpu;
 mod integrations;
 mod launcher;

@@ -26,12 +26,70 @@ pub fn check_slicing_cases(project: &Project) {
     for case in &cases {
         let text = String::from_utf8(project.read(case)).unwrap();
         let flags = text.lines().next().unwrap().strip_prefix("// flags:").unwrap();
+        prove_headers(project, &text, flags);
         let args: Vec<_> = flags.split_whitespace().chain(["-c", case, "-o", "out.o"]).collect();
         let run = project.assert_same_as_nvcc(&args, &["out.o"]);
         assert_eq!(run.code != 0, case.starts_with("error_"), "{case}: {}", run.stderr);
         assert!(!case.starts_with("warning_") || run.stderr.contains("warning"), "{case}");
         let is_exempt = case == "debug_host.cu" || !run.stderr.is_empty();
         assert!(is_exempt || !run.noted("not sliced"), "{case} was not on the fast path: {run:#?}");
+    }
+}
+
+/// The host pass is sliced only once its headers have been seen to compile.
+fn prove_headers(project: &Project, source: &str, flags: &str) {
+    let includes = source.split_inclusive('\n').filter(|line| line.starts_with("#include <"));
+    project.write("headers/only.cu", includes.collect::<String>());
+    project.cukiln(&format!("nvcc {flags} -c headers/only.cu -o headers/only.o")).ok();
+}
+
+#[test]
+fn a_sliced_host_pass_emits_templates_in_nvccs_order() {
+    let source = "#include <algorithm>\n#include <cmath>\n#include <iostream>\n#include <map>\n#include <string>\n#include <vector>\n\
+        template <class T> T larger(T a, T b) { std::swap(a, b); return LARGER(a, b); }\n\
+        enum { unnamed };\n__global__ void k(float* p) { *p = 1; }\n\
+        int main(int n, char** words) { std::map<std::string, std::vector<float>> all; all[words[0]].resize(n);\n\
+        std::cout << larger(1.f, n * 2.f) << std::to_string(larger(n, 3)) + \"x\" << std::stoi(words[1]) << std::pow(n, 2) << larger(VALUE, VALUE); k<<<1, 1>>>(0); }\n";
+    let project = Project::with_files("host-order", &[("k.cu", source)]);
+    for (flags, larger, value, falls_back) in [
+        ("-O0 -Xcompiler -g1", "std::max", "1L", false),
+        ("-O2 -Xcompiler -Wall", "std::max", "1L", false),
+        ("-O0", "max", "unnamed", true),
+    ] {
+        project.write("k.cu", source.replace("LARGER(a, b)", &format!("T({larger}(a, b))")).replace("VALUE", value));
+        prove_headers(&project, source, flags);
+        let args: Vec<_> = flags.split(' ').chain(["-c", "k.cu"]).collect();
+        let run = project.assert_same_as_nvcc(&args, &["k.o"]).ok();
+        assert_eq!(run.noted("host pass saw everything"), falls_back, "{flags}: {run:#?}");
+    }
+}
+
+#[test]
+fn user_code_that_breaks_an_unused_library_declaration_is_still_an_error() {
+    let project = Project::new("broken-library");
+    let include = "#include <cuda_fp16.h>\n#include <cuComplex.h>\n";
+    prove_headers(&project, include, "");
+    for before in [
+        "#define cuCabsf 1\n",
+        "namespace mine { struct cuFloatComplex; }\nusing namespace mine;\n",
+        "int make_cuFloatComplex;\n",
+    ] {
+        project.write("k.cu", format!("{before}{include}"));
+        assert_ne!(project.assert_same_as_nvcc(&["-c", "k.cu"], &["k.o"]).code, 0, "{before}");
+    }
+}
+
+#[test]
+fn a_template_that_only_the_library_calls_still_emits_its_kernel() {
+    let source = "#include <algorithm>\n#include <vector>\ntemplate <class T> __global__ void k(T x) { printf(\"%d\", int(x)); }\n";
+    let project = Project::new("call-backs");
+    let uses = [
+        "void f(std::vector<int>& v) { std::for_each(v.begin(), v.end(), [](auto x) { k<<<1, 1>>>(x); }); }",
+        "template <class T> struct S { S() { k<<<1, 1>>>(T()); } };\nvoid f(std::vector<S<char>>& v) { v.resize(2); }",
+    ];
+    for text in uses {
+        project.write("k.cu", format!("#include <cstdio>\n{source}{text}\n"));
+        project.assert_same_as_nvcc(&["-c", "k.cu"], &["k.o"]).ok();
     }
 }
 

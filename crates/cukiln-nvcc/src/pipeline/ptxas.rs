@@ -1,0 +1,52 @@
+//! Runs ptxas. Where its output records the sources' times, an edit that leaves the PTX alone only updates those.
+
+use anyhow::Result;
+use cukiln_engine::Outcome;
+
+use super::Pipeline;
+use crate::source_stamps::{Stamp, restamp, stamps_for, with_stamps};
+
+/// Under these ptxas copies the PTX into its output, so that must be exactly cicc's.
+const EMBEDDING_FLAGS: [&str; 4] = ["--compile-only", "-c", "-g", "--device-debug"];
+
+impl Pipeline<'_> {
+    pub(super) fn ptxas(&self, index: usize) -> Result<Outcome> {
+        let mut step = self.step(index);
+        let [(_, input)] = &step.inputs[..] else { return self.run_anywhere(&step) };
+        let ptx = input.read()?;
+        let stamps = stamps_for(self.plan, &ptx);
+        if stamps.is_empty() {
+            drop(ptx);
+            return self.run_anywhere(&step);
+        }
+        self.stamps.lock().unwrap().extend(stamps.iter().cloned());
+        let place = self.engine.key_of(&step)?.text("with any stamps");
+        if let Some(outcome) =
+            self.engine.find(&place).map(|last| self.with_new_stamps(last, &stamps)).transpose()?.flatten()
+        {
+            self.engine.note(&step.subject, "machine code reused, with its sources' times brought up to date");
+            return Ok(outcome);
+        }
+        let embeds_ptx = step.args.iter().any(|arg| EMBEDDING_FLAGS.contains(&arg.as_str()));
+        let outcome = match with_stamps(self.plan, &ptx, &stamps).filter(|_| !embeds_ptx) {
+            Some(stamped) => {
+                step.inputs[0].1 = self.engine.artifact(&stamped)?;
+                self.run_anywhere(&step)?
+            }
+            None => self.engine.execute(&step)?,
+        };
+        if outcome.succeeded() && outcome.stdout.is_empty() && stamps == stamps_for(self.plan, &ptx) {
+            self.engine.keep(&place, &Outcome { stdout: postcard::to_stdvec(&stamps)?, ..outcome.clone() });
+        }
+        Ok(outcome)
+    }
+
+    fn with_new_stamps(&self, mut last: Outcome, stamps: &[Stamp]) -> Result<Option<Outcome>> {
+        let old: Vec<Stamp> = postcard::from_bytes(&std::mem::take(&mut last.stdout))?;
+        for cubin in last.outputs.values_mut().filter(|_| old != stamps) {
+            let Some(bytes) = restamp(self.plan, cubin.read()?, &old, stamps) else { return Ok(None) };
+            *cubin = self.engine.artifact(&bytes)?;
+        }
+        Ok(Some(last))
+    }
+}

@@ -1,0 +1,165 @@
+//! After an edit, finds out cheaply that device code is as it was, and reuses the last PTX.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use cukiln_engine::{Artifact, Digest, Outcome, Step};
+use cukiln_slice::{Outline, Spare};
+use serde::{Deserialize, Serialize};
+
+use super::Pipeline;
+use crate::host::environment_key;
+use crate::{Command, strings};
+
+/// Asking cicc for unoptimised code costs about a third of a long run, and most of a short one.
+const WORTH_ASKING_ABOVE: Duration = Duration::from_millis(1500);
+const ASKING_FLAGS: [&str; 2] = ["--Ofast-compile=max", "-lto"];
+/// Changed functions are compiled without their callers, and without the bodies of what they call.
+const NOT_DEFINED: &str = "--diag_suppress=114";
+const NOT_REFERENCED: &str = "#177-D: function";
+const LAST_SLICE: &str = "cukiln-slice.lz4";
+
+/// What is known of the last slice. A cold build leaves it to the first edit to work out.
+#[derive(Default, Serialize, Deserialize)]
+struct Facts {
+    shape: Option<Shape>,
+    unoptimised: Option<Digest>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Shape {
+    outline: u128,
+    device_side: u128,
+    spare: Vec<Spare>,
+}
+
+impl Shape {
+    fn of(outline: &Outline) -> Self {
+        Self { outline: outline.hash, device_side: outline.device_side_hash(), spare: outline.spare() }
+    }
+}
+
+/// One run of cicc on a slice.
+pub(super) struct SlicedRun<'r> {
+    pub pipeline: &'r Pipeline<'r>,
+    pub command: &'r Command,
+    pub step: &'r Step,
+    /// Its place among the step's inputs.
+    pub slice: usize,
+}
+
+impl SlicedRun<'_> {
+    pub fn outcome(&self) -> Result<Outcome> {
+        let Self { pipeline: Pipeline { engine, .. }, step, .. } = self;
+        let place = environment_key(engine, "last device code")?;
+        let place = place.digest(&engine.key_of(&self.with_text(engine.artifact(b"")?))?.finish());
+        let slice = &step.inputs[self.slice].1;
+        engine.cached(&place.clone().about("its slice").digest(&slice.digest), "device code", &step.subject, |_| {
+            let (text, mut facts) = (slice.read()?, Facts::default());
+            let last = engine.find(&place).filter(|_| !self.pipeline.has_run(step));
+            let reused = last.map(|last| self.reuse(last, &text, &mut facts)).transpose()?.flatten();
+            let outcome = reused.map_or_else(|| self.pipeline.run_anywhere(step), Ok)?;
+            if outcome.is_clean() {
+                let mut last = Outcome { stdout: postcard::to_stdvec(&facts)?, ..outcome.clone() };
+                last.outputs
+                    .insert(LAST_SLICE.into(), engine.artifact(&lz4_flex::block::compress_prepend_size(&text))?);
+                engine.keep(&place, &last);
+            }
+            Ok(outcome)
+        })
+    }
+
+    /// The last outputs, if they are right for `text` too. What it learns of `text` goes into `facts`.
+    fn reuse(&self, mut last: Outcome, text: &[u8], facts: &mut Facts) -> Result<Option<Outcome>> {
+        let Self { pipeline: Pipeline { engine, libraries: Some(libraries), .. }, step, .. } = self else {
+            return Ok(None);
+        };
+        let (known, Some(packed)): (Facts, _) =
+            (postcard::from_bytes(&std::mem::take(&mut last.stdout))?, last.outputs.remove(LAST_SLICE))
+        else {
+            return Ok(None);
+        };
+        let last_text = || anyhow::Ok(lz4_flex::block::decompress_size_prepended(&packed.read()?)?);
+        let compared = engine.work("scan", &step.subject, u32::MAX, || {
+            let (classifier, positions) = (libraries.classifier(), self.command.has("-generate-line-info"));
+            let options = self.pipeline.slicer_options(&classifier);
+            let before = match known.shape {
+                Some(shape) => Some(shape),
+                None => Outline::of(&last_text()?, &options, positions).as_ref().map(Shape::of),
+            };
+            Ok(before.zip(Outline::of(text, &options, positions)).map(|(before, outline)| {
+                let now = facts.shape.insert(Shape::of(&outline));
+                let changes = (now.outline == before.outline).then(|| outline.changes_since(&before.spare));
+                (changes, now.device_side == before.device_side)
+            }))
+        })?;
+        let (changes, is_device_side_equal) = compared.unwrap_or_default();
+        let reason = match changes {
+            Some(None) => Some("only code that cannot reach the device moved or went"),
+            Some(Some(changed)) if self.accepts(&changed, &last)? => {
+                Some("only functions that cannot reach the device changed")
+            }
+            _ => None,
+        };
+        if let Some(reason) = reason {
+            facts.unoptimised = known.unoptimised;
+            engine.note(&step.subject, &format!("device code reused, because {reason}"));
+            return Ok(Some(last));
+        }
+        if !is_device_side_equal || !self.asking_pays() {
+            return Ok(None);
+        }
+        facts.unoptimised = self.unoptimised(step.inputs[self.slice].1.clone(), &last)?;
+        let before = match known.unoptimised {
+            None if facts.unoptimised.is_some() => self.unoptimised(engine.artifact(&last_text()?)?, &last)?,
+            known => known,
+        };
+        let is_same = before.is_some() && before == facts.unoptimised;
+        if is_same {
+            engine.note(&step.subject, "device code reused, because cicc makes the same unoptimised code of it");
+        }
+        Ok(is_same.then_some(last))
+    }
+
+    fn with_text(&self, text: Artifact) -> Step {
+        let mut step = self.step.clone();
+        step.inputs[self.slice].1 = text;
+        step
+    }
+
+    /// Whether cicc has nothing to say about the changed functions, and finds no new kernel in them.
+    fn accepts(&self, changed: &[u8], last: &Outcome) -> Result<bool> {
+        let engine = self.pipeline.engine;
+        let mut step = Step { kind: "check edit", ..self.with_text(engine.artifact(changed)?) };
+        step.args.insert(0, NOT_DEFINED.into());
+        let outcome = engine.execute(&step)?;
+        let read_ptx = |outcome: &Outcome| {
+            self.command.file("-o").and_then(|name| outcome.outputs.get(name)).map(Artifact::read).transpose()
+        };
+        let (Some(ptx), Some(last_ptx)) = (read_ptx(&outcome)?, read_ptx(last)?) else { return Ok(false) };
+        let is_old = |line: &&[u8]| memchr::memmem::find(&last_ptx, line).is_some();
+        let mut kernels =
+            ptx.split(|&byte| byte == b'\n').filter(|line| memchr::memmem::find(line, b".entry ").is_some());
+        let is_harmless =
+            |line: &str| !line.contains("warning") || line.contains(NOT_REFERENCED) || line.contains("-diag-suppress");
+        Ok(kernels.all(|line| is_old(&line)) && outcome.messages().lines().all(is_harmless))
+    }
+
+    fn asking_pays(&self) -> bool {
+        let time = |kind| self.pipeline.engine.last_cost(kind, &self.step.subject).map(|cost| cost.time);
+        time(self.step.kind).is_some_and(|full| {
+            full > WORTH_ASKING_ABOVE && time("compare code").is_none_or(|asking| asking * 4 < full * 3)
+        })
+    }
+
+    /// A digest of the unoptimised code for a text, if cicc accepts that in silence and writes the last stub for it.
+    fn unoptimised(&self, text: Artifact, last: &Outcome) -> Result<Option<Digest>> {
+        let mut step = Step { kind: "compare code", ..self.with_text(text) };
+        step.args.extend(strings(ASKING_FLAGS));
+        let outcome = self.pipeline.engine.execute(&step)?;
+        let digest = |outcome: &Outcome, flag| Some(outcome.outputs.get(self.command.file(flag)?)?.digest);
+        let is_comparable =
+            outcome.is_clean() && digest(&outcome, "--stub_file_name") == digest(last, "--stub_file_name");
+        Ok(digest(&outcome, "-o").filter(|_| is_comparable))
+    }
+}

@@ -1,0 +1,122 @@
+//! Slices the input of the host pass.
+//!
+//! Nothing comes after this pass to report what a dropped declaration would have. So a declaration goes only if the
+//! same text, in the same surroundings, is known to have passed the same compilers without a word.
+
+use std::ops::RangeInclusive;
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::items::Item;
+use crate::lex::{LineKind, Source};
+use crate::names::*;
+use crate::{Options, Origin, emit, emitters, host_object, items, lex, reach};
+
+/// A slice that drops less than one token in this many saves too little to risk compiling twice.
+const WORTHWHILE_SHARE: usize = 10;
+
+pub struct HostOptions<'a> {
+    pub common: Options<'a>,
+    /// Text that the compiler will see after this one.
+    pub later_text: &'a [u8],
+    pub is_proven: &'a dyn Fn(u64) -> bool,
+    /// The host compiler optimises.
+    pub inlines: bool,
+}
+
+pub struct HostSlice {
+    /// `None` if too little is proven yet for a slice to pay.
+    pub text: Option<Vec<u8>>,
+    pub unproven: Vec<Unproven>,
+    lacks_special_functions: bool,
+}
+
+impl HostSlice {
+    /// Whether an object that was compiled from it has a symbol which dropped code would have moved or renumbered.
+    pub fn may_have_changed(&self, object: &[u8]) -> bool {
+        self.text.is_some() && host_object::has_movable_symbol(object, self.lacks_special_functions)
+    }
+}
+
+/// A library declaration that stays in full, so that compiling the slice can prove it.
+pub struct Unproven {
+    pub hash: u64,
+    pub file_name: String,
+    pub lines: RangeInclusive<u32>,
+}
+
+pub fn slice_for_host(text: &[u8], options: &HostOptions) -> Option<HostSlice> {
+    let source = lex::lex(text, options.common.origin_of)?;
+    let mut unit = items::parse(&source);
+    if specialises_for_library_types(&source, &unit.items) {
+        return None;
+    }
+    emitters::pin(&source, &mut unit.items, options.common.relocatable);
+    let unproven = pin_unproven(&source, &mut unit.items, options.is_proven);
+    let lacks_special_functions = options.inlines || !host_object::shares_with_special_functions(&source);
+    host_object::pin(&source, &mut unit.items, lacks_special_functions);
+    let kept = reach::kept_tokens(&source, &unit.items, vec![false; source.symbols.len()], options.later_text);
+    let pays = kept.iter().filter(|kept| !**kept).count() * WORTHWHILE_SHARE > kept.len();
+    Some(HostSlice { text: pays.then(|| emit::emit(&source, &kept)), unproven, lacks_special_functions })
+}
+
+/// That is an error if any library declaration, used or not, has instantiated the template first.
+fn specialises_for_library_types(source: &Source, items: &[Item]) -> bool {
+    let mut origins = vec![None; source.names.count()];
+    for item in items.iter().filter(|item| item.parent.is_none()) {
+        for &name in &item.names {
+            origins[name as usize].get_or_insert(item.origin);
+        }
+    }
+    items.iter().filter(|item| item.origin == Origin::User && source.at(item.tokens.start) == TEMPLATE).any(|item| {
+        let is_users = |name: &Symbol| origins[*name as usize] == Some(Origin::User);
+        let head = source.symbols[item.tokens.clone()].iter().take_while(|&&symbol| symbol != OPEN_BRACE);
+        item.is_specialisation && !head.into_iter().any(is_users)
+    })
+}
+
+fn pin_unproven(source: &Source, items: &mut [Item], is_proven: &dyn Fn(u64) -> bool) -> Vec<Unproven> {
+    // What user code before a declaration can do to it: open a namespace, set a pragma, or declare a name that it uses.
+    let (mut surroundings, mut declared) = (0, vec![false; source.names.count()]);
+    let mut pragmas =
+        source.lines.iter().filter(|line| line.kind == LineKind::Stateful && line.origin == Origin::User).peekable();
+    let (mut unproven, mut pins_members) = (Vec::new(), false);
+    for item in items {
+        if item.parent.is_some() {
+            item.pinned |= pins_members;
+            continue;
+        }
+        while let Some(line) = pragmas.next_if(|line| line.tokens.start as usize <= item.tokens.start) {
+            surroundings = xxh3_64_with_seed(&source.text[line.start as usize..line.end as usize], surroundings);
+        }
+        let tokens = &source.symbols[item.tokens.clone()];
+        if item.origin == Origin::User {
+            item.names.iter().for_each(|&name| declared[name as usize] = true);
+            if tokens.starts_with(&[USING, NAMESPACE]) {
+                surroundings = xxh3_64_with_seed(source.text_of(item.tokens.clone()), surroundings);
+            }
+            continue;
+        }
+        let hash = xxh3_64_with_seed(source.text_of(item.tokens.clone()), surroundings);
+        // The C++ library's own names hide the user's from everything in its namespaces.
+        let meets_user_code = !item.is_in_std && tokens.iter().any(|&symbol| declared[symbol as usize]);
+        pins_members = meets_user_code || !is_proven(hash);
+        item.pinned |= pins_members;
+        if pins_members && !meets_user_code {
+            let (first, last) = (source.line_of(item.tokens.start), source.line_of(item.tokens.end - 1));
+            let [path, last_path] = [first, last].map(|line| source.files[line.file as usize].quoted_path);
+            let name = path.rsplit(|&byte| byte == b'/' || byte == b'"').nth(1).filter(|_| path == last_path);
+            let lines = if name.is_some() && first.number <= last.next_number {
+                first.number..=last.next_number
+            } else {
+                0..=u32::MAX
+            };
+            unproven.push(Unproven {
+                hash,
+                file_name: String::from_utf8_lossy(name.unwrap_or_default()).into_owned(),
+                lines,
+            });
+        }
+    }
+    unproven
+}

@@ -1,0 +1,111 @@
+//! Pins the library declarations that shape the host compiler's output although nothing uses them.
+
+use crate::Origin;
+use crate::items::Item;
+use crate::lex::Source;
+use crate::names::*;
+
+/// The special mathematical functions instantiate large templates, but share only a few small ones with other code.
+const SPECIAL_FUNCTIONS: &[u8] = b"/bits/specfun.h\"";
+const SHARED_WITH_SPECIAL_FUNCTIONS: &str = "_ZSt3maxIf _ZSt3maxIe _ZSt3maxIi _ZSt3minIf _ZSt3minIe _ZSt3minIi";
+/// GCC numbers unnamed types across the file.
+const UNNAMED_TYPE: &str = "._anon_";
+
+/// What mentioning a name can instantiate.
+#[derive(Clone, Copy, Default)]
+struct Instantiates {
+    /// It is a class template, or a type, variable or function declared with one.
+    members: bool,
+    /// It is a function template in the C++ library's namespaces, or outside them.
+    function_in_std: bool,
+    function_elsewhere: bool,
+}
+
+pub fn pin(source: &Source, items: &mut [Item], drops_special_functions: bool) {
+    let mut names = vec![Instantiates::default(); source.names.count()];
+    for id in 0..items.len() {
+        let item = &items[id];
+        let has_code = (item.is_function || item.is_class)
+            && item.own_tokens(items).any(|tokens| source.has_function_body(tokens));
+        let is_special =
+            || source.files[source.line_of(item.tokens.start).file as usize].quoted_path.ends_with(SPECIAL_FUNCTIONS);
+        // Templates are emitted in the order in which they were first asked for, by used code or not.
+        let instantiates = !item.in_template
+            && has_code
+            && item.origin != Origin::User
+            && may_instantiate(source, items, id, &names)
+            && !(drops_special_functions && is_special());
+        // It calls some functions of the C library unasked, but only if they are declared.
+        let is_c_function =
+            item.is_function && !has_code && item.origin == Origin::System && !item.is_in_std && item.parent.is_none();
+        let is_reserved = item.names.iter().any(|&name| source.names.spelling(name).starts_with(b"__"));
+        if item.parent.is_none() && item.needs.is_empty()
+            || item.in_template && item.is_function && item.parent.is_none()
+        {
+            learn(source, item, &mut names);
+        }
+        if is_c_function && !is_reserved && !item.pinned {
+            (items[id].pinned, items[id].is_mute) = (true, true);
+        } else if instantiates || item.suppresses_instantiation {
+            let mut next = Some(id);
+            while let Some(id) = next {
+                items[id].pinned = true;
+                next = items[id].parent;
+            }
+        }
+    }
+}
+
+fn learn(source: &Source, item: &Item, names: &mut [Instantiates]) {
+    let tokens =
+        source.symbols[item.tokens.clone()].iter().take_while(|&&symbol| !item.is_function || symbol != OPEN_BRACE);
+    let has_members =
+        tokens.into_iter().any(|&symbol| names[symbol as usize].members || (item.is_class && symbol == TEMPLATE));
+    let is_function_template = item.is_function && item.in_template;
+    for &name in &item.names {
+        let name = &mut names[name as usize];
+        name.members |= has_members && !is_function_template;
+        name.function_in_std |= is_function_template && item.is_in_std;
+        name.function_elsewhere |= is_function_template && !item.is_in_std;
+    }
+}
+
+fn may_instantiate(source: &Source, items: &[Item], id: usize, names: &[Instantiates]) -> bool {
+    let item = &items[id];
+    let class = item.parent.map_or(item, |parent| &items[parent]);
+    let symbols =
+        |item: &'_ Item| item.own_tokens(items).flat_map(|tokens| &source.symbols[tokens]).copied().collect::<Vec<_>>();
+    let own = symbols(item);
+    let spells_std = own.iter().any(|&symbol| source.names.spelling(symbol) == b"std");
+    let is_member = |symbol: &Symbol| {
+        class.members.iter().any(|&member| items[member].names.contains(symbol) && !items[member].in_template)
+    };
+    let is_own = |symbol: &Symbol| class.names.contains(symbol);
+    let calls_a_template = |symbol: &Symbol| {
+        let name = names[*symbol as usize];
+        (name.function_elsewhere || name.function_in_std && (item.is_in_std || spells_std))
+            && (spells_std || !is_member(symbol))
+    };
+    let uses_members = |symbol: &Symbol| names[*symbol as usize].members && !is_own(symbol);
+    (own.iter().any(calls_a_template)
+        || own.iter().chain(&symbols(class)).any(uses_members)
+        || class
+            .members
+            .iter()
+            .any(|&member| items[member].in_template && items[member].names.iter().any(|name| own.contains(name))))
+        && !(item.is_function && source.is_device_only(item.tokens.clone()))
+}
+
+/// Whether user code calls what the special functions do, which is then emitted unless it is inlined.
+pub fn shares_with_special_functions(source: &Source) -> bool {
+    let is_call = |index: usize| {
+        source.at(index) == SCOPE && (source.spells(index + 1, "max") || source.spells(index + 1, "min"))
+    };
+    (1..source.symbols.len())
+        .any(|index| source.origins[index] == Origin::User && is_call(index) && source.spells(index - 1, "std"))
+}
+
+pub fn has_movable_symbol(object: &[u8], lacks_special_functions: bool) -> bool {
+    let shared = SHARED_WITH_SPECIAL_FUNCTIONS.split_whitespace().filter(|_| lacks_special_functions);
+    shared.chain([UNNAMED_TYPE]).any(|mark| memchr::memmem::find(object, mark.as_bytes()).is_some())
+}

@@ -1,0 +1,211 @@
+//! Tells the edits that cannot change device code from those that might.
+//!
+//! A user's function is *spare* if it is plain host code, or an inline device function that nothing calls, and leads to
+//! no kernel, no device variable and no template of the user's. An outline hashes all of a slice but its spare
+//! functions. If two slices have equal outlines, only the compiler's opinion of the spare functions that differ is
+//! missing, and those can be compiled by themselves.
+
+use rustc_hash::FxHashSet;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed};
+
+use crate::items::{Item, Unit};
+use crate::lex::{LineKind, Source};
+use crate::names::*;
+use crate::{Options, Origin, bodies, emit, emitters, items, lex, reach};
+
+/// These put a position into the code.
+const POSITION_BUILTINS: [&str; 3] = ["__builtin_LINE", "__builtin_COLUMN", "__builtin_source_location"];
+
+/// Hashes of a spare function's name, and of its text.
+pub type Spare = [u64; 2];
+
+pub struct Outline<'a> {
+    source: Source<'a>,
+    unit: Unit,
+    /// Indices of items.
+    spare: Vec<(usize, Spare)>,
+    /// The tokens in the bodies of spare host functions.
+    hidden: Vec<bool>,
+    positions: bool,
+    pub hash: u128,
+}
+
+impl<'a> Outline<'a> {
+    /// With `positions`, moving a line counts as a change.
+    pub fn of(slice: &'a [u8], options: &Options, positions: bool) -> Option<Self> {
+        let source = lex::lex(slice, options.origin_of)?;
+        let mut unit = items::parse(&source);
+        emitters::pin(&source, &mut unit.items, options.relocatable);
+        let (spare, hidden) = find_spare(&source, &unit, options.relocatable);
+        spare.iter().for_each(|&id| unit.items[id].pinned = false);
+        let kept = reach::kept_tokens(&source, &unit.items, hidden.clone(), b"");
+        let reads_position = |name: &&str| {
+            source
+                .names
+                .find(name.as_bytes())
+                .is_some_and(|name| source.symbols.iter().zip(&kept).any(|it| it == (&name, &true)))
+        };
+        let positions = positions || POSITION_BUILTINS.iter().any(reads_position);
+        let mut hasher = hash_tokens(&source, &kept, positions);
+        unreferenced_statics(&source, &unit.items).for_each(|name| hasher.update(source.names.spelling(name)));
+        // What a spare function means can change with any library declaration.
+        let libraries = unit.items.iter().filter(|item| item.origin != Origin::User && item.parent.is_none());
+        let seed = libraries.fold(0, |seed, item| xxh3_64_with_seed(source.text_of(item.tokens.clone()), seed));
+        let hashes = |item: &Item| {
+            let tokens = item.tokens.clone().map(|index| source.spelling_at(index));
+            [name_hash(&source, item.names[0]), tokens.fold(seed, |seed, token| xxh3_64_with_seed(token, seed))]
+        };
+        let spare = spare.into_iter().map(|id| (id, hashes(&unit.items[id]))).collect();
+        Some(Self { hash: hasher.digest128(), source, unit, spare, hidden, positions })
+    }
+
+    /// A hash of what kernels and device variables reach. It proves nothing, but if it changes, device code likely has.
+    pub fn device_side_hash(&self) -> u128 {
+        let (source, mut items) = (&self.source, self.unit.items.clone());
+        for (item, original) in items.iter_mut().zip(&self.unit.items) {
+            item.pinned = item.origin == Origin::User
+                && (item.is_operator || emitters::emits(source, original, &self.unit.items, false));
+        }
+        let mut kept = reach::kept_tokens(source, &items, self.hidden.clone(), b"");
+        kept.iter_mut().zip(&source.origins).for_each(|(kept, origin)| *kept &= *origin == Origin::User);
+        hash_tokens(source, &kept, self.positions).digest128()
+    }
+
+    pub fn spare(&self) -> Vec<Spare> {
+        self.spare.iter().map(|(_, hashes)| *hashes).collect()
+    }
+
+    /// A text with the spare functions that are new since `earlier`, those that name one that changed, and what they
+    /// need. `None` if there are none.
+    pub fn changes_since(mut self, earlier: &[Spare]) -> Option<Vec<u8>> {
+        let (now, earlier): (FxHashSet<_>, FxHashSet<_>) =
+            (self.spare().into_iter().collect(), earlier.iter().copied().collect());
+        let changed_names: FxHashSet<_> = now.symmetric_difference(&earlier).map(|[name, _]| *name).collect();
+        let source = &self.source;
+        let has_changed: Vec<_> =
+            (0..source.names.count()).map(|name| changed_names.contains(&name_hash(source, name as Symbol))).collect();
+        for item in self.unit.items.iter_mut().filter(|item| item.origin == Origin::User && item.is_recognised) {
+            item.pinned = item.is_operator || item.names.is_empty();
+        }
+        let mut is_empty = true;
+        for &(id, _) in &self.spare {
+            let item = &mut self.unit.items[id];
+            if source.symbols[item.tokens.clone()].iter().any(|&symbol| has_changed[symbol as usize]) {
+                (item.pinned, is_empty) = (true, false);
+                self.hidden[item.tokens.clone()].fill(false);
+            }
+        }
+        let is_hidden = self.hidden.clone();
+        let mut kept = reach::kept_tokens(source, &self.unit.items, self.hidden, b"");
+        // An empty body would draw warnings, so a function that is only called is left as a declaration.
+        let mut prototypes = Vec::new();
+        for body in self.unit.bodies.iter().filter(|body| !body.tokens.is_empty() && is_hidden[body.tokens.start]) {
+            kept[body.tokens.end] = false;
+            prototypes.push(body.tokens.start - 1);
+        }
+        (!is_empty).then(|| emit::emit_with_semicolons(source, &kept, &prototypes))
+    }
+}
+
+/// The spare items, and for each token whether it is in the body of one that is host code.
+fn find_spare(source: &Source, unit: &Unit, relocatable: bool) -> (Vec<usize>, Vec<bool>) {
+    let items = &unit.items;
+    // Instantiating a template can emit code, and can change what a later use of it means.
+    let acts = |item: &Item| {
+        emitters::emits(source, item, items, false)
+            || (item.origin == Origin::User && source.symbols[item.tokens.clone()].contains(&TEMPLATE))
+            || (item.origin == Origin::User && source.has_generic_lambda(item.tokens.clone()))
+    };
+    // Calling a function that is no template instantiates nothing, unless its signature does.
+    let mut heads = vec![None; items.len()];
+    for body in unit.bodies.iter().filter(|body| items[body.item].is_function && !items[body.item].in_template) {
+        heads[body.item] = Some(&source.symbols[items[body.item].tokens.start..body.tokens.start]);
+    }
+    let passes_on = |id: usize, name: Option<Symbol>| {
+        heads[id].is_none_or(|head| head.contains(&name.unwrap_or(GLOBAL)) && name != items[id].names.first().copied())
+    };
+    let leads = emitters::leading_through(source, items, |item| item.origin != Origin::System, acts, passes_on);
+    // No expression names an operator, so any of them might use one.
+    if items.iter().zip(&leads).any(|(item, &leads)| {
+        leads
+            && item.is_operator
+            && item.in_template
+            && item.needs.is_empty()
+            && item.origin == Origin::User
+            && launches(source, item)
+    }) {
+        return (Vec::new(), vec![false; source.symbols.len()]);
+    }
+    let on_device = bodies::declared_for_the_device(source, items);
+    let is_plain = |id: usize| {
+        let item = &items[id];
+        item.origin == Origin::User
+            && item.is_function
+            && !item.is_operator
+            && !item.acts_unnamed
+            && item.needs.is_empty()
+            && item.names.len() == 1
+            && !leads[id]
+    };
+    let (mut spare, mut hidden) = (Vec::new(), vec![false; source.symbols.len()]);
+    let mut is_host_code = vec![false; items.len()];
+    for body in unit.bodies.iter().filter(|body| is_plain(body.item)) {
+        let item = &items[body.item];
+        if !on_device[item.names[0] as usize] {
+            hidden[body.tokens.clone()].fill(true);
+            is_host_code[body.item] = true;
+        }
+    }
+    for id in (0..items.len()).filter(|&id| is_plain(id)) {
+        let item = &items[id];
+        let is_unemitted = item.is_inline && !(relocatable && emitters::has_local_static(source, item.tokens.clone()));
+        if is_host_code[id] || is_unemitted || !source.symbols[item.tokens.clone()].contains(&OPEN_BRACE) {
+            spare.push(id);
+        }
+    }
+    (spare, hidden)
+}
+
+/// Whether it holds `<<<`, or calls anything: an operator that only computes cannot reach a kernel.
+fn launches(source: &Source, item: &Item) -> bool {
+    !source.has_attribute(item.tokens.clone(), DEVICE)
+        || source.symbols[item.tokens.clone()].windows(2).any(|pair| pair == [COMPOUND, LESS])
+}
+
+/// The compiler warns about these, so losing the last use of one is a change.
+fn unreferenced_statics(source: &Source, items: &[Item]) -> impl Iterator<Item = Symbol> {
+    let mut uses = vec![0u32; source.names.count()];
+    source.symbols.iter().for_each(|&symbol| uses[symbol as usize] += 1);
+    let private = items
+        .iter()
+        .filter(|item| item.origin == Origin::User && item.is_private && !(item.is_function && item.is_inline));
+    private.flat_map(|item| item.names.iter().copied()).filter(move |&name| uses[name as usize] == 1)
+}
+
+fn hash_tokens(source: &Source, kept: &[bool], positions: bool) -> Xxh3 {
+    let mut hasher = Xxh3::new();
+    for line in &source.lines {
+        if positions && kept[line.tokens.start as usize..line.tokens.end as usize].contains(&true) {
+            hasher.update(source.files[line.file as usize].quoted_path);
+            hasher.update(&line.number.to_le_bytes());
+        }
+        if line.kind == LineKind::Stateful {
+            hasher.update(&source.text[line.start as usize..=(line.end as usize).min(source.text.len() - 1)]);
+        }
+        for index in (line.tokens.start as usize..line.tokens.end as usize).filter(|&index| kept[index]) {
+            hasher.update(source.spelling_at(index));
+            // Tokens of one character make different operators when they touch.
+            let touches =
+                source.symbols[index] < END && source.at(index + 1) < END && source.token_text(index).len() == 1;
+            hasher.update(if touches { b"\0" } else { b"\n" });
+            if positions {
+                hasher.update(&(source.starts[index] - line.start).to_le_bytes());
+            }
+        }
+    }
+    hasher
+}
+
+fn name_hash(source: &Source, name: Symbol) -> u64 {
+    xxh3_64(source.names.spelling(name))
+}

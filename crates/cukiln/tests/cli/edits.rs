@@ -1,0 +1,99 @@
+//! After an edit, device code is reused exactly when nvcc would make the same.
+
+use crate::support::Project;
+
+const HEADER: &str = "#pragma once\n#include <cstdio>\n#include <vector>\n\
+    __device__ inline float twice(float x) { return 2 * x; }\n\
+    template <int N> __global__ void scale(float* p) { *p = twice(*p) * N; }\n\
+    // header\n";
+const SOURCE: &str = "#include \"k.cuh\"\n\
+    void launch(float* p) { scale<1><<<1, 32>>>(p); }\n\
+    static __device__ int counter;\n\
+    __global__ void count() { counter++; printf(\"%d\", counter); }\n\
+    int report(int n) { std::vector<int> all(n); return all.size(); }\n\
+    // source\n";
+
+/// Makes each edit on top of the last, and checks the promise and whether cicc compiled the whole file.
+fn check_edits(name: &str, flags: &str, edits: &[(&str, &str, &str, bool)]) {
+    let project = Project::with_files(name, &[("k.cu", SOURCE), ("k.cuh", HEADER)]);
+    let args: Vec<_> = flags.split_whitespace().chain(["-c", "k.cu"]).collect();
+    project.assert_same_as_nvcc(&args, &["k.o"]).ok();
+    for &(file, from, to, compiles) in edits {
+        project.edit(file, from, to);
+        let run = project.assert_same_as_nvcc(&args, &["k.o"]);
+        assert_eq!(run.ran("cicc") > 0, compiles, "`{to}`: {run:#?}");
+        assert!(compiles || run.ran("ptxas") == 0, "`{to}`: {run:#?}");
+    }
+}
+
+#[test]
+fn edits_that_cannot_reach_the_device_reuse_its_code() {
+    let edits = [
+        ("k.cuh", "// header", "inline int unused() { return 1; }\n// header", false),
+        (
+            "k.cuh",
+            "#include <vector>",
+            "#include <vector>\nstatic __device__ __forceinline__ int spare() { return 2; }",
+            false,
+        ),
+        ("k.cu", "return all.size();", "\nall.push_back(unused());\nreturn all.size();", false),
+        ("k.cu", "// source", "int more() { return report(3); }\n// source", false),
+        ("k.cuh", "2 * x", "3 * x", true),
+        ("k.cu", "counter++", "counter += spare()", true),
+        ("k.cuh", "return 2;", "return 3;", true),
+        ("k.cu", "return report(3);", "scale<2><<<1, 1>>>(0); return 0;", true),
+        ("k.cu", "// source", "__device__ void emitted() { printf(\"other\"); }\n// source", true),
+    ];
+    check_edits("edits", "-arch=sm_80", &edits);
+}
+
+#[test]
+fn what_only_a_device_pass_objects_to_is_still_reported() {
+    let edits = [
+        ("k.cuh", "// header", "#ifndef __CUDA_ARCH__\nint host_only();\n#endif\n// header", false),
+        ("k.cu", "return all.size();", "return host_only();", true),
+        ("k.cu", "return host_only();", "\n#ifdef __CUDA_ARCH__\nint unused;\n#endif\nreturn 0;", true),
+        ("k.cu", "int unused;", "", false),
+        ("k.cu", "// source", "__device__ inline int calls_the_host() { return report(1); }\n// source", false),
+        ("k.cu", "// source", "__device__ void emitted() { calls_the_host(); }", true),
+    ];
+    check_edits("device-only-errors", "", &edits);
+}
+
+#[test]
+fn with_line_information_a_moved_kernel_is_compiled_and_the_sources_times_are_current() {
+    let flags = "-lineinfo -rdc=true -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_120,code=sm_120";
+    let edits = [
+        ("k.cu", "all(n)", "all(n + 1)", false),
+        ("k.cuh", "// header", "inline int unused() { return 1; }", false),
+        ("k.cu", "static __device__", "\nstatic __device__", true),
+    ];
+    check_edits("lineinfo-edits", flags, &edits);
+    let project = Project::with_files("lineinfo-touch", &[("k.cu", SOURCE), ("k.cuh", HEADER)]);
+    for date in ["2020-01-01", "2021-01-01"] {
+        project.run("touch", &["-d", date, "k.cuh"]).ok();
+        project.assert_same_as_nvcc(&["-lineinfo", "-c", "k.cu"], &["k.o"]).ok();
+    }
+}
+
+#[test]
+fn cicc_is_asked_about_an_edit_beside_a_launch_when_its_run_is_long() {
+    let mut project = Project::with_files("asking", &[("k.cu", SOURCE), ("k.cuh", HEADER)]);
+    project.use_own_copy_of_toolkit();
+    let slow = "rm ../toolkit/nvvm/bin/cicc";
+    project.run("sh", &["-c", slow]).ok();
+    let real = crate::support::TOOLKIT.join("nvvm/bin/cicc");
+    let script = format!("case \"$*\" in *Ofast*) ;; *) sleep 2;; esac\nexec '{}' \"$@\"", real.display());
+    project.write_script("../toolkit/nvvm/bin/cicc", &script);
+    let compile = "nvcc -c k.cu --frandom-seed=1";
+    project.cukiln(compile).ok();
+    for (from, to, asked, compiled) in
+        [("1, 32", "2, 32", 2, 0), ("2, 32", "2, 64", 1, 0), ("counter++", "counter--", 0, 1)]
+    {
+        project.edit("k.cu", from, to);
+        let run = project.cukiln(compile).ok();
+        assert_eq!((run.ran("compare code"), run.ran("cicc")), (asked, compiled), "{run:#?}");
+    }
+    project.edit("k.cu", "scale<1>", "scale<2>");
+    assert_eq!(project.assert_same_as_nvcc(&["-c", "k.cu"], &["k.o"]).ok().ran("cicc"), 1);
+}
