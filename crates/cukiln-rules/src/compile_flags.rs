@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use cukiln_nvcc::strings;
+use cukiln_nvcc::link::code_flags;
+use cukiln_nvcc::{escape_value, strings};
 use cukiln_toolkit::ArchList;
 use cukiln_workspace::{Configuration, Mode, Target};
 use indexmap::IndexSet;
@@ -73,11 +74,6 @@ impl Context {
         self.system_includes.shift_remove(Path::new("/usr/include"));
         Ok(())
     }
-}
-
-/// nvcc splits the values of list options at commas, and then passes them through a shell in double quotes.
-fn nvcc_value(text: &str) -> String {
-    text.replace('\\', r"\\\\").replace('$', r"\\$").replace('`', r"\\`").replace(',', r"\,")
 }
 
 fn for_host(flags: impl IntoIterator<Item = String>) -> impl Iterator<Item = String> {
@@ -227,7 +223,7 @@ impl Flags<'_> {
         args.extend(has("nvcc_extended_lambda", true)?.then(|| "--extended-lambda".to_owned()));
         let includes = context.quote_includes.iter().chain(&context.includes);
         let directories = [with_flag("-I", includes), with_flag("-isystem", &context.system_includes)].concat();
-        args.extend(directories.iter().map(|word| nvcc_value(word)));
+        args.extend(directories.iter().map(|word| escape_value(word)));
         args.extend(match configuration.mode {
             Mode::Fastbuild => strings(["-O0", "-Xcompiler", "-g1"]),
             Mode::Dbg => strings(["-O0", "-g"]),
@@ -237,7 +233,7 @@ impl Flags<'_> {
         });
         let local = [self.rule.options("local_defines")?, self.rule.options("host_local_defines")?].concat();
         let defines = context.defines.iter().chain(&context.cuda_defines).chain(&local);
-        args.extend(defines.map(|define| format!("-D{}", nvcc_value(define))));
+        args.extend(defines.map(|define| format!("-D{}", escape_value(define))));
         args.extend(self.device_options()?);
         let mut host = strings(HOST_DEFAULTS);
         host.extend(configuration.copts.iter().filter(|_| has("cuda_host_use_copts", false).unwrap_or(false)).cloned());
@@ -257,23 +253,4 @@ impl Flags<'_> {
         let ptxas = self.rule.options("ptxasopts")?.into_iter().map(|flag| format!("-Xptxas={flag}"));
         Ok(debug.into_iter().chain(global).chain(own).chain(ptxas).collect())
     }
-}
-
-/// Those of a compile's flags that shape code again at a device link, each as one word.
-pub fn code_flags(options: &[String]) -> Vec<String> {
-    let mut flags = Vec::new();
-    let mut rest = options.iter();
-    while let Some(option) = rest.next() {
-        let (name, joined) = option.split_once('=').map_or((&**option, None), |(name, value)| (name, Some(value)));
-        let mut valued =
-            |flag: &str| joined.or_else(|| rest.next().map(String::as_str)).map(|value| format!("{flag}={value}"));
-        flags.extend(match name {
-            "-G" | "--device-debug" => Some("-G".to_owned()),
-            "-lineinfo" | "--generate-line-info" => Some("-lineinfo".to_owned()),
-            "-maxrregcount" | "--maxrregcount" => valued("-maxrregcount"),
-            "-Xptxas" | "--ptxas-options" => valued("-Xptxas"),
-            _ => None,
-        });
-    }
-    flags
 }

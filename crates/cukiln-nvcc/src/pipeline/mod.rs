@@ -1,8 +1,8 @@
 //! Runs a plan as separate steps, and reports what nvcc would have: each step's messages in order, up to a failure.
 
 mod cicc;
-mod moved_toolkit;
 mod host;
+mod moved_toolkit;
 mod portable;
 mod preprocess;
 mod ptxas;
