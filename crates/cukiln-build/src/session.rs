@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use cukiln_engine::log::Log;
 use cukiln_engine::{Engine, Store};
 use cukiln_nvcc::{HostCompiler, Nvcc, WorkingDirectory, strings};
@@ -36,7 +36,7 @@ impl Session<'_> {
         let (toolkit, settings) = (toolkits.toolkit()?, &toolkits.settings);
         cargo::tell("rerun-if-changed", toolkit.nvcc.display());
 
-        let requested = ["NVCC_CCBIN", "CXX", "CC"].iter().find_map(|name| settings.variable(name));
+        let requested = ["NVCC_CCBIN", "CXX", "CC"].iter().find_map(|name| settings.variable(name)).map(host_compiler);
         let identify =
             |program: &Path| HostCompiler::probe(&engine, program, &[]).map(|it| (it.is_clang, it.major_version));
         let allows_any = build.flags.iter().any(|flag| flag.ends_with("-allow-unsupported-compiler"));
@@ -59,9 +59,18 @@ impl Session<'_> {
     }
 }
 
+/// `NVCC_CCBIN` may be a directory, and `CXX` often starts with a cache that cukiln has no use for.
+fn host_compiler(setting: String) -> String {
+    match setting.split_once("ccache ") {
+        Some((_, compiler)) => compiler.trim().to_owned(),
+        None if Path::new(&setting).is_dir() && setting.contains('/') => format!("{setting}/g++"),
+        None => setting,
+    }
+}
+
 fn start_engine(settings: &Settings) -> Result<Engine> {
-    let store = Store::open(&settings.cache_directory()?)
-        .map_err(|error| anyhow::Error::new(error).context("cannot open the cache; `CUKILN_CACHE_DIR` can move it"))?;
+    let store =
+        Store::open(&settings.cache_directory()?).context("cannot open the cache; `CUKILN_CACHE_DIR` can move it")?;
     store.keep_within(settings.cache_limit()?);
     let engine = Engine::new(store, cargo::jobs()?, Arc::new(CargoListener(Log::from_env()?)))?;
     #[cfg(feature = "remote")]

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 use cukiln_engine::{Outcome, run_graph};
+use memchr::memmem;
 use rustc_hash::FxHashSet;
 
 use crate::command_line::forwards_next;
@@ -154,15 +155,12 @@ impl Call {
             None => deliver(nvcc, compiled)?,
         }
         let mut whole = Outcome::default();
-        let mut warnings = FxHashSet::default();
         for outcome in compiled.iter().map(|it| &it.outcome).chain(&combined) {
             // nvcc warns of its flags once for a call.
-            let lines = outcome.stderr.split_inclusive(|&byte| byte == b'\n');
-            let (of_flags, fresh) = (|line: &[u8]| line.starts_with(b"nvcc warning"), warnings.clone());
-            for line in lines.filter(|line| !fresh.contains(line)) {
-                warnings.extend(of_flags(line).then_some(line));
-                whole.stderr.extend(line);
-            }
+            let is_repeat =
+                |line: &[u8]| line.starts_with(b"nvcc warning") && memmem::find(&whole.stderr, line).is_some();
+            let lines = outcome.stderr.split_inclusive(|&byte| byte == b'\n').filter(|line| !is_repeat(line));
+            whole.stderr.extend(lines.collect::<Vec<_>>().concat());
             whole.stdout.extend(&outcome.stdout);
             whole.status = outcome.status;
         }

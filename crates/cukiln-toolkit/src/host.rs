@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::{Problem, Toolkit};
+use crate::{Problem, Toolkit, is_script};
 
 /// The oldest GCC worth looking for beside a default one that is too new.
 const OLDEST_GCC: u32 = 7;
@@ -24,7 +24,7 @@ pub fn choose_host_compilers(
     identify: impl Fn(&Path) -> Result<(bool, u32)>,
 ) -> Result<HostCompilers> {
     let first = match requested {
-        Some(name) => find_pair(name).ok_or_else(|| {
+        Some(name) => find_pair(name).or_else(|| wrapper(name)).ok_or_else(|| {
             Problem::new(format!("`CC` is `{name}`, but that compiler or its C++ driver is not installed"))
         }),
         None => find_pair("gcc").or_else(|| find_pair("clang")).ok_or_else(|| {
@@ -60,6 +60,12 @@ fn find_pair(name: &str) -> Option<HostCompilers> {
     };
     let find = |file: String| which::which(path.with_file_name(file)).ok();
     Some(HostCompilers { c: find(c)?, cxx: find(cxx)? })
+}
+
+/// A hermetic toolchain's script, such as `cc_wrapper.sh`, is the driver of both languages.
+fn wrapper(name: &str) -> Option<HostCompilers> {
+    let script = which::which(name).ok().filter(|program| is_script(program))?;
+    Some(HostCompilers { c: script.clone(), cxx: script })
 }
 
 /// Reads the limit from the test that the toolkit's own header makes.

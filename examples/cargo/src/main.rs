@@ -18,7 +18,9 @@ fn main() -> Result<(), DriverError> {
     let x = stream.clone_htod(&[1.0f32, 2.0, 3.0])?;
     let mut y = stream.clone_htod(&[10.0f32, 20.0, 30.0])?;
     // SAFETY: the arguments are those of `saxpy`, and both buffers have three elements.
-    unsafe { stream.launch_builder(&saxpy).arg(&2.0f32).arg(&x).arg(&mut y).arg(&3).launch(LaunchConfig::for_num_elems(3)) }?;
+    unsafe {
+        stream.launch_builder(&saxpy).arg(&2.0f32).arg(&x).arg(&mut y).arg(&3).launch(LaunchConfig::for_num_elems(3))
+    }?;
     println!("saxpy: {:?}", stream.clone_dtoh(&y)?);
     Ok(())
 }

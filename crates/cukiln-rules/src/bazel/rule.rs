@@ -16,6 +16,9 @@ use crate::graph::Node;
 use crate::repositories::export::TOOLKIT_HEADERS;
 use crate::{Problem, Tools};
 
+/// GCC would otherwise follow a sandbox's links, and a stored result would be checked against another checkout's files.
+const KEEP_LINKS: &str = "-fno-canonical-system-headers";
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Rule {
@@ -56,7 +59,7 @@ impl Rule {
         configuration.cxxopts.clone_from(&self.cxxopts);
         configuration.features.clone_from(&self.features);
         configuration.environment.insert("CC".into(), self.host_compiler.clone());
-        configuration.defines.insert("using_cuda_clang".into(), (self.flag("compiler") == ["clang"]).to_string());
+        configuration.defines.insert("using_cuda_clang".into(), self.uses_clang().to_string());
         configuration
     }
 
@@ -84,7 +87,7 @@ impl Rule {
     }
 
     pub fn flags<'a>(&'a self, tools: &'a Tools, configuration: &'a Configuration) -> Flags<'a> {
-        Flags { tools, configuration, rule: Box::new(self) }
+        Flags { tools, configuration, rule: Box::new((self, tools)) }
     }
 
     pub fn context(&self, tools: &Tools) -> Result<Context> {
@@ -103,6 +106,10 @@ impl Rule {
         };
         context.add_toolkit(tools)?;
         Ok(context)
+    }
+
+    fn uses_clang(&self) -> bool {
+        self.flag("compiler") == ["clang"]
     }
 
     fn flag(&self, name: &str) -> &[String] {
@@ -124,26 +131,27 @@ impl Rule {
     }
 }
 
-impl compile_flags::Rule for &Rule {
+impl compile_flags::Rule for (&Rule, &Tools<'_>) {
     fn is_cuda(&self) -> bool {
         true
     }
 
     fn options(&self, attribute: &str) -> Result<Vec<String>> {
-        Ok(self.attributes.get(attribute).cloned().unwrap_or_default())
+        Ok(self.0.attributes.get(attribute).cloned().unwrap_or_default())
     }
 
     fn cuda_flag(&self, name: &str) -> Result<Vec<String>> {
+        let (rule, tools) = self;
         let mut values = Vec::new();
         if name == "host_copts" {
-            // GCC would follow a sandbox's links, and a cached result would then be checked against another checkout.
-            values.extend((!self.host_compiler.contains("clang")).then(|| "-fno-canonical-system-headers".to_owned()));
-            values.extend(self.toolchain_flags().filter(|flag| !flag.starts_with("-D")).cloned());
+            values
+                .extend(rule.toolchain_flags().filter(|flag| !flag.starts_with("-D") && *flag != KEEP_LINKS).cloned());
+            values.extend((!rule.uses_clang() && !tools.cuda_host()?.cxx.is_clang).then(|| KEEP_LINKS.to_owned()));
         }
-        Ok([&values, self.flag(name)].concat())
+        Ok([&values, rule.flag(name)].concat())
     }
 
     fn has_feature(&self, name: &str, default: bool) -> Result<bool> {
-        Ok(Rule::has_feature(self, name, default))
+        Ok(self.0.has_feature(name, default))
     }
 }

@@ -107,7 +107,7 @@ fn a_call_with_several_sources_gives_nvccs_files_and_messages() {
 fn a_call_that_links_or_archives_reuses_its_compiles() {
     let project = Project::with_files("linking-call", &SOURCES);
     let exits_with = |code| assert_eq!(project.run(project.root.join("a.out"), &[]).code, code);
-    let link = "nvcc -include forced.cu -rdc=true one/k.cu two/k.cu main.cpp -lm";
+    let link = "nvcc -include forced.cu -rdc=true -O1 -O2 one/k.cu two/k.cu main.cpp -lm";
     let (ours, plain) =
         (project.cukiln(link).ok(), project.run(project.nvcc(), &link.split(' ').skip(1).collect::<Vec<_>>()));
     assert_eq!((ours.ran("ptxas"), &ours.stderr), (2, &plain.stderr));

@@ -50,6 +50,7 @@ fn main() {
 #[test]
 fn a_build_script_tracks_headers_and_shares_the_store() {
     let mut project = example("cargo");
+    project.env.insert("CXX", "ccache g++".into());
     let program = target_directory().join("debug/cukiln-example");
     let tree = cargo(&project, "tree --edges build,normal --prefix none").ok().stdout;
     assert!(!["starlark", "tonic", "rustls", "ureq"].iter().any(|name| tree.contains(name)), "{tree}");
