@@ -6,8 +6,8 @@ use cukiln_engine::Outcome;
 use super::Pipeline;
 use crate::source_stamps::{Stamp, restamp, stamps_for, with_stamps};
 
-/// Under these ptxas copies the PTX into its output, so that must be exactly cicc's.
-const EMBEDDING_FLAGS: [&str; 4] = ["--compile-only", "-c", "-g", "--device-debug"];
+/// Under these ptxas names a section after a hash of the PTX, so that must be exactly cicc's.
+const HASHING_FLAGS: [&str; 2] = ["--compile-only", "-c"];
 
 impl Pipeline<'_> {
     pub(super) fn ptxas(&self, index: usize) -> Result<Outcome> {
@@ -27,13 +27,18 @@ impl Pipeline<'_> {
             self.engine.note(&step.subject, "machine code reused, with its sources' times brought up to date");
             return Ok(outcome);
         }
-        let embeds_ptx = step.args.iter().any(|arg| EMBEDDING_FLAGS.contains(&arg.as_str()));
-        let outcome = match with_stamps(self.plan, &ptx, &stamps).filter(|_| !embeds_ptx) {
+        let hashes_ptx = step.args.iter().any(|arg| HASHING_FLAGS.contains(&arg.as_str()));
+        let outcome = match with_stamps(self.plan, &ptx, &stamps).filter(|_| !hashes_ptx) {
             Some(stamped) => {
                 step.inputs[0].1 = self.engine.artifact(&stamped)?;
                 self.run_anywhere(&step)?
             }
-            None => self.engine.execute(&step)?,
+            None => {
+                if self.engine.has_remote() {
+                    self.engine.note(&step.subject, "ptxas stays here, because it looks up the times of the sources");
+                }
+                self.engine.execute(&step)?
+            }
         };
         if outcome.succeeded() && outcome.stdout.is_empty() && stamps == stamps_for(self.plan, &ptx) {
             self.engine.keep(&place, &Outcome { stdout: postcard::to_stdvec(&stamps)?, ..outcome.clone() });
