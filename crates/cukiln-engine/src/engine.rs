@@ -18,6 +18,7 @@ use crate::{Artifact, Cancelled, Chain, Cost, Digest, Jobs, Outcome, Step, Store
 
 /// What a step is taken to need until it has run once.
 const USUAL_PEAK_BYTES: u64 = 128 << 20;
+const TASKS_WITH_A_SERVER: usize = 64;
 const MEMORY_POLL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy)]
@@ -43,11 +44,25 @@ pub enum Event<'a> {
         kind: &'a str,
         subject: &'a str,
     },
-    /// Why a shortcut was or was not taken.
+    /// A shortcut made a step unnecessary.
+    Saved {
+        how: Saving,
+        subject: &'a str,
+        text: &'a str,
+    },
+    /// Why a shortcut was off, or something else that made the build slower.
     Note {
         subject: &'a str,
         text: &'a str,
     },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Saving {
+    /// By another step of this build.
+    Shared,
+    /// By an earlier build.
+    Reused,
 }
 
 pub trait Listener: Send + Sync {
@@ -77,8 +92,17 @@ impl Engine {
         Ok(Self { attached, store, files: Files::new(), slots: Slots::new(jobs)?, children, listener, in_flight })
     }
 
+    /// How many tasks to have under way. A task is not always using a core, and most may be waiting for a server.
+    pub fn width(&self) -> usize {
+        (2 * self.slots.count - 1).max(if self.has_remote() { TASKS_WITH_A_SERVER } else { 0 })
+    }
+
     pub fn store(&self) -> &Store {
         &self.store
+    }
+
+    pub fn saved(&self, how: Saving, subject: &str, text: &str) {
+        self.listener.hear(Event::Saved { how, subject, text });
     }
 
     pub fn note(&self, subject: &str, text: &str) {

@@ -22,16 +22,17 @@ mod slots;
 mod step;
 mod store;
 mod summary;
+mod tasks;
 mod upkeep;
 
 pub use artifact::Artifact;
 pub use chain::Chain;
 pub use children::Cancelled;
-pub use engine::{Engine, Event, Listener};
+pub use engine::{Engine, Event, Listener, Saving};
 pub use graph::run_graph;
 pub use history::Cost;
 pub use key::{Digest, Key};
-pub use memo::TaskTimes;
+
 pub use observe::Observer;
 pub use remote::{Remote, TOOL_DIR, keeping_local};
 pub use slots::Jobs;

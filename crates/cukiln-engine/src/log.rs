@@ -23,7 +23,7 @@ impl Listener for Log {
             }
             Event::Missed { kind, subject, why } => format!("missed\t{kind}\t{subject}\t{why}\n"),
             Event::Reused { kind, subject } => format!("reused\t{kind}\t{subject}\n"),
-            Event::Note { subject, text } => format!("note\t{text}\t{subject}\n"),
+            Event::Note { subject, text } | Event::Saved { subject, text, .. } => format!("note\t{text}\t{subject}\n"),
         };
         // One write, so that the lines of several processes stay whole. A full log must not fail a build.
         let _ = file.write_all(line.as_bytes());

@@ -119,7 +119,7 @@ impl Engine {
 
     pub fn report_remote_hit(&self, kind: &str, subject: &str) {
         self.attached.get().map(|it| it.hits.fetch_add(1, Relaxed));
-        self.note(subject, &format!("{kind} came from the remote cache"));
+        self.saved(crate::Saving::Reused, subject, &format!("{kind} came from the remote cache"));
         self.listener.hear(Event::Reused { kind, subject });
     }
 

@@ -12,6 +12,8 @@ pub enum Jobs {
 }
 
 pub(crate) struct Slots {
+    /// The most that can be in use at once, as far as is known.
+    pub count: usize,
     state: Arc<Mutex<State>>,
     token_requests: Option<jobserver::HelperThread>,
 }
@@ -49,8 +51,12 @@ impl Slots {
     pub fn new(jobs: Jobs) -> io::Result<Self> {
         let state = Arc::new(Mutex::new(State { free: 1, ..State::default() }));
         let mut token_requests = None;
+        let count = match jobs {
+            Jobs::Count(count) => count.max(1),
+            Jobs::Jobserver(_) => std::thread::available_parallelism().map_or(1, usize::from),
+        };
         match jobs {
-            Jobs::Count(count) => state.lock().unwrap().free = count.max(1),
+            Jobs::Count(_) => state.lock().unwrap().free = count,
             Jobs::Jobserver(client) => {
                 let state = state.clone();
                 token_requests = Some(client.into_helper_thread(move |token| {
@@ -62,7 +68,7 @@ impl Slots {
                 })?);
             }
         }
-        Ok(Self { state, token_requests })
+        Ok(Self { count, state, token_requests })
     }
 
     pub fn acquire(&self, priority: u32) -> Slot<'_> {

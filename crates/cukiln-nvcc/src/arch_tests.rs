@@ -9,6 +9,14 @@ use memchr::memmem;
 
 const MACRO: &str = "__CUDA_ARCH__";
 
+/// The toolkit's other names for it.
+const ALIASES: [&str; 3] = ["__CUDA_MINIMUM_ARCH__", "_CG_CUDA_ARCH", "_CCCL_PTX_ARCH()"];
+/// `<nv/target>` turns it into these tests, which end in a number, and into values that start with `TARGET_VALUES`.
+const TARGET_TESTS: [(&str, &str); 2] = [("NV_PROVIDES_SM_", ">="), ("NV_IS_EXACTLY_SM_", "==")];
+const TARGET_VALUES: [&str; 3] = ["NV_TARGET_MINIMUM", "_NV_TARGET", "_CCCL_PTX_ARCH"];
+/// The header that defines them, and emits nothing.
+pub const TARGET_MACROS: &str = "nv/detail/__target_macros";
+
 /// A comparison of the architecture with a number, as the orderings for which it holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Comparison {
@@ -26,13 +34,23 @@ pub struct ArchTests {
 impl ArchTests {
     pub fn in_file(text: &[u8]) -> Self {
         let mut tests = Self::default();
-        if memmem::find(text, MACRO.as_bytes()).is_none() {
+        let has = |word: &&str| memmem::find(text, word.as_bytes()).is_some();
+        if ![MACRO].iter().chain(&ALIASES).chain(&TARGET_TESTS.map(|it| it.0)).chain(&TARGET_VALUES).any(has) {
             return tests;
         }
         let code = without_comments(text);
-        tests.is_opaque = code.is_none();
-        let code = String::from_utf8_lossy(code.as_deref().unwrap_or_default());
-        code.lines().filter(|line| line.contains(MACRO)).for_each(|line| tests.add_line(line));
+        let text = String::from_utf8_lossy(code.as_deref().unwrap_or_default()).into_owned();
+        let text = ALIASES.iter().fold(text, |text, alias| text.replace(alias, MACRO));
+        tests.is_opaque = code.is_none() || TARGET_VALUES.iter().any(|value| text.contains(value));
+        text.lines().filter(|line| line.contains(MACRO)).for_each(|line| tests.add_line(line));
+        for (prefix, operator) in TARGET_TESTS {
+            for rest in text.split(prefix).skip(1) {
+                let number = rest.split(|it: char| !it.is_alphanumeric()).next().unwrap_or_default();
+                let comparison = compare(operator, &format!("{number}0")).filter(|_| !number.is_empty());
+                tests.is_opaque |= comparison.is_none();
+                tests.comparisons.extend(comparison);
+            }
+        }
         tests
     }
 
@@ -51,7 +69,17 @@ impl ArchTests {
     }
 
     fn add_line(&mut self, line: &str) {
-        let words = tokens(line);
+        let mut words = tokens(line);
+        if matches!(words[..], ["#", "define", MACRO, MACRO | "0"]) {
+            return;
+        }
+        for index in 2..words.len().saturating_sub(2) {
+            // `900 <= ARCH` is `ARCH >= 900`.
+            if words[index + 1..index + 3] == ["<=", MACRO] {
+                words.swap(index, index + 2);
+                words[index + 1] = ">=";
+            }
+        }
         let is_condition = matches!(words[..], ["#", "if" | "elif", ..]);
         for index in (0..words.len()).filter(|&index| words[index] == MACRO) {
             let only_asks_if_defined =

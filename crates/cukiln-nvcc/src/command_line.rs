@@ -51,6 +51,11 @@ impl CommandLine {
         }
     }
 
+    /// Other arguments, run with the same number of threads.
+    pub fn with_args(&self, args: &[String]) -> Result<Self, Unsupported> {
+        Ok(Self { threads: self.threads, ..Self::parse(args)? })
+    }
+
     fn expand(&mut self, args: Vec<String>, depth: usize) -> Result<(), Unsupported> {
         let mut rest = args.into_iter();
         while let Some(arg) = rest.next() {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use cukiln_engine::{Artifact, Engine, Key, Outcome, STEP_DIR, Step};
+use cukiln_engine::{Artifact, Digest, Engine, Key, Outcome, STEP_DIR, Step};
 use cukiln_toolkit::is_script;
 
 use crate::depfile::nvcc_depfile;
@@ -30,6 +30,8 @@ pub enum WorkingDirectory {
     Named,
     /// Not at all, so that every checkout gets the same bytes. Debug information says `/proc/self/cwd`.
     Hidden,
+    /// As `Hidden`, in one of several directories of a checkout, which the digest tells apart.
+    Below(Digest),
 }
 
 impl WorkingDirectory {
@@ -41,9 +43,17 @@ impl WorkingDirectory {
                 let leads_here = |typed: &String| Path::new(typed).canonicalize().is_ok_and(|it| it == real);
                 std::env::var("PWD").ok().filter(leads_here).unwrap_or_else(|| real.to_string_lossy().into_owned())
             }
-            Self::Hidden => "/proc/self/cwd".into(),
+            Self::Hidden | Self::Below(_) => "/proc/self/cwd".into(),
         };
         [keyed_environment(), vec![("PWD".into(), name)]].concat()
+    }
+
+    /// What tells its outputs from those of the same name in another directory.
+    fn identity(self) -> String {
+        match self {
+            Self::Below(digest) => digest.to_string(),
+            _ => self.environment().pop().unwrap_or_default().1,
+        }
     }
 }
 
@@ -83,7 +93,7 @@ impl Nvcc<'_> {
     pub fn compile(&self, line: &CommandLine, subject: &str) -> Result<Compiled> {
         let mut key = environment_key(self.engine, "nvcc compile")?.text(&self.program).list(&line.args);
         key = key.about("nvcc").digest(&self.engine.tool_digest(&self.program)?);
-        key = key.about("the working directory").text(self.directory.environment().pop().unwrap_or_default().1);
+        key = key.about("the working directory").text(self.directory.identity());
         for file in &line.options_files {
             key = key.about(format!("`{}`", file.display())).digest(&self.engine.digest(file)?);
         }
@@ -158,7 +168,7 @@ impl Nvcc<'_> {
         if plan.depfile.is_some() && line.has(&["-odir", "--output-directory"]) {
             return Err(Unsupported("it has both a dependency file and an output directory".into()).into());
         }
-        for command in plan.commands.iter_mut().filter(|_| self.directory == WorkingDirectory::Hidden) {
+        for command in plan.commands.iter_mut().filter(|_| self.directory != WorkingDirectory::Named) {
             if let Some(as_given) = command.value("--orig_src_file_name").map(str::to_owned) {
                 command.set_value("--orig_src_path_name", &as_given);
             }
@@ -171,7 +181,7 @@ impl Nvcc<'_> {
         if !line.has(&SEED_FLAGS) && self.knows_flag(SEED_FLAGS[0])? {
             // Two objects with one seed could get one module id, which fails at a device link.
             let output = line.value(&["-o", "--output-file"]).map_or_else(|| line.args.join(" "), str::to_owned);
-            let directory = self.directory.environment().pop().unwrap_or_default().1;
+            let directory = self.directory.identity();
             let seed = blake3::hash(Path::new(&directory).join(output).as_os_str().as_encoded_bytes());
             args.push(format!("--frandom-seed={}", &seed.to_hex()[..16]));
         }

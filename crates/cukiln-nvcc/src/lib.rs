@@ -1,6 +1,7 @@
 //! A compile or a device link in, cached steps out.
 
 mod arch_tests;
+mod base_directory;
 mod call;
 mod command_line;
 mod compile;
@@ -17,6 +18,7 @@ mod plan;
 mod shell;
 mod source_stamps;
 
+pub use base_directory::BaseDirectory;
 pub use call::Call;
 pub use command_line::{CommandLine, escape_value};
 pub use compile::{Compiled, Nvcc, Unsupported, WorkingDirectory};

@@ -31,25 +31,31 @@ fn thread_counts_are_taken_out_of_the_command_line() {
 
 #[test]
 fn architectures_agree_only_if_every_use_of_the_macro_is_understood() {
-    let agree = |text: &str| ArchTests::in_file(text.replace('A', "__CUDA_ARCH__").as_bytes()).agree(800, 860);
+    let agree = |text: &str| ArchTests::in_file(text.replace('@', "__CUDA_ARCH__").as_bytes()).agree(800, 860);
     let agreeing = [
-        "#if !defined(A) || (A >= 700 && A < 900) /* A */\n#endif // A",
-        "#ifdef A\n#elif A \\\r\n == 900\nconst char* s = \"A\";",
-        "#if A && x",
+        "#if !defined(@) || (@ >= 700 && @ < 900) /* @ */\n#endif // @",
+        "#ifdef @\n#elif @ \\\r\n == 900\nconst char* s = \"@\";",
+        "#if @ && x",
+        "#define _CG_CUDA_ARCH @\n#if x && 900 <= _CG_CUDA_ARCH\nNV_PROVIDES_SM_80",
     ];
     let differing = [
-        "#if A >= 860",
-        "#if 60 + A >= 900",
-        "#if A >= 900 - 50",
-        "#if (A) == 800",
-        "#define V A",
-        "int a = A;",
-        "#if !A == 1",
-        "#if A < 01500",
-        "auto s = \"/*\"; int a = A; /**/",
+        "#if @ >= 860",
+        "NV_IS_EXACTLY_SM_86",
+        "NV_PROVIDES_SM_##n",
+        "int a = _CCCL_PTX_ARCH();",
+        "#if 1 + 859 <= @",
+        "NV_TARGET_MINIMUM_SM_INTEGER",
+        "#if 60 + @ >= 900",
+        "#if @ >= 900 - 50",
+        "#if (@) == 800",
+        "#define V @",
+        "int a = @;",
+        "#if !@ == 1",
+        "#if @ < 01500",
+        "auto s = \"/*\"; int a = @; /**/",
     ];
-    assert_eq!(agreeing.map(agree), [true; 3]);
-    assert_eq!(differing.map(agree), [false; 9]);
+    assert_eq!(agreeing.map(agree), [true; 4]);
+    assert_eq!(differing.map(agree), [false; 14]);
 }
 
 #[test]

@@ -15,6 +15,8 @@ use crate::{OutputTree, Problem, Tools};
 /// Every attribute that names targets to build or files to read.
 const EDGES: &str = "srcs hdrs textual_hdrs deps implementation_deps dynamic_deps data actual additional_compiler_inputs \
     additional_linker_inputs static_library pic_static_library shared_library interface_library objects pic_objects";
+const LOCAL_TAGS: [&str; 6] =
+    ["local", "no-cache", "no-remote", "no-remote-cache", "no-remote-cache-upload", "no-remote-exec"];
 const MAX_DEPTH: usize = 20_000;
 
 pub struct Analysis<'a> {
@@ -93,6 +95,7 @@ impl<'a> Analysis<'a> {
                 .ok_or_else(|| target.problem("an `alias` needs `actual`"))?);
         }
         let id = self.add_node(&target.label, target.location.clone());
+        self.graph.nodes[id].stays_local = target.texts("tags").any(|tag| LOCAL_TAGS.contains(&tag));
         if incompatibility.is_some() {
             self.graph.nodes[id].incompatibility = incompatibility;
             return Ok(id);

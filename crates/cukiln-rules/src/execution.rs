@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
-use cukiln_engine::{Artifact, Cancelled, Outcome, run_graph};
+use cukiln_engine::{Artifact, Cancelled, Outcome, keeping_local};
 use cukiln_nvcc::{CommandLine, Compiled, RESULT, Unsupported, WorkingDirectory, strings};
 use indexmap::IndexSet;
 
@@ -13,9 +13,6 @@ use crate::graph::{Action, File, Graph, Language, Task, TaskId};
 use crate::link::DeviceContents;
 use crate::toolkit_link::ToolkitLink;
 use crate::{Problem, Tools, diagnostics, layering, outputs};
-
-/// How many tasks are under way, at least, when most of them may be waiting for a server.
-const TASKS_WITH_A_SERVER: usize = 64;
 
 pub trait Reporter: Sync {
     fn progress(&self, finished: usize, total: usize);
@@ -43,7 +40,7 @@ impl<'a> Execution<'a> {
     }
 
     /// Builds the files, and returns the errors. Unless it is to keep going, the first error stops the rest.
-    pub fn run(&self, wanted: &[&File], jobs: usize, keep_going: bool) -> Vec<anyhow::Error> {
+    pub fn run(&self, wanted: &[&File], keep_going: bool) -> Vec<anyhow::Error> {
         match ToolkitLink::make(self.tools) {
             Ok(link) => drop(link.map(|link| self.toolkit_link.set(link))),
             Err(error) => return vec![error.into()],
@@ -60,18 +57,31 @@ impl<'a> Execution<'a> {
             needed.iter().map(|&task| self.graph.tasks[task].needs.iter().map(position).collect()).collect();
         let finished = AtomicUsize::new(0);
         self.reporter.progress(0, needed.len());
-        // A task is not always using a core, so there are more of them under way than cores.
-        let threads = (2 * jobs).max(if self.tools.engine.has_remote() { TASKS_WITH_A_SERVER } else { 0 });
-        let failures = run_graph(&dependencies, threads, |index| {
+        let names: Vec<_> = needed.iter().map(|&task| self.graph.tasks[task].output.as_os_str()).collect();
+        let guess = |index: usize| self.graph.tasks[needed[index]].guess_time();
+        self.tools.engine.recall();
+        let failures = self.tools.engine.run_tasks(&names, &dependencies, guess, |index| {
             self.tools.engine.check_cancelled()?;
-            let result = self.run_task(needed[index]);
+            let stays_local = self.graph.nodes[self.graph.tasks[needed[index]].owner].stays_local;
+            let result = keeping_local(stays_local, || self.run_task(needed[index]));
             if result.is_err() && !keep_going {
                 self.tools.engine.cancel();
             }
             self.reporter.progress(finished.fetch_add(1, Ordering::Relaxed) + 1, needed.len());
             result
         });
+        self.tools.engine.memorise();
         failures.into_iter().map(|(_, error)| error).filter(|error| !error.is::<Cancelled>()).collect()
+    }
+
+    /// Each source that was compiled, or whose compile was reused, with its output.
+    pub fn objects(&self) -> impl Iterator<Item = (&Path, &Path)> {
+        self.graph.tasks.iter().zip(&self.artifacts).filter_map(|(task, artifact)| match &task.action {
+            Action::Compile { source, .. } if artifact.get().is_some() => {
+                Some((source.as_path(), task.output.as_path()))
+            }
+            _ => None,
+        })
     }
 
     pub fn is_built(&self, file: &File) -> bool {

@@ -1,6 +1,7 @@
 //! What analysis makes: a node for each target, and the tasks that build their files.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use cukiln_toolkit::{ArchList, Linkage};
 use cukiln_workspace::Label;
@@ -46,6 +47,8 @@ pub struct Node {
     /// Why it cannot be built in this configuration.
     pub incompatibility: Option<String>,
     pub program: Option<Program>,
+    /// Its tags keep it away from remote servers.
+    pub(crate) stays_local: bool,
     pub(crate) role: Role,
     pub(crate) deps: Vec<NodeId>,
     pub(crate) implementation_deps: Vec<NodeId>,
@@ -99,6 +102,15 @@ pub struct Task {
     pub output: PathBuf,
     pub needs: Vec<TaskId>,
     pub action: Action,
+}
+
+impl Task {
+    /// Before a task has ever run, only its language and the size of its source tell how long it will take.
+    pub(crate) fn guess_time(&self) -> Duration {
+        let Action::Compile { language, source, .. } = &self.action else { return Duration::ZERO };
+        let weight = if matches!(language, Language::C | Language::Cxx) { 10 } else { 100 };
+        Duration::from_micros(weight * (10_000 + source.metadata().map_or(0, |it| it.len())))
+    }
 }
 
 pub enum Action {
@@ -164,6 +176,7 @@ impl Node {
             files,
             incompatibility,
             program,
+            stays_local: false,
             role,
             deps,
             implementation_deps,

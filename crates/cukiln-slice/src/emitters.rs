@@ -5,35 +5,27 @@
 
 use std::ops::Range;
 
+use crate::Origin;
 use crate::items::{Item, lives_on_device};
 use crate::lex::Source;
 use crate::names::*;
 
 pub fn pin(source: &Source, items: &mut [Item], relocatable: bool) {
-    let leads = leading_to(source, items, |item| item.in_toolkit, |item| emits(source, item, items, relocatable));
+    // What is no template is emitted or not, whoever mentions it.
+    let is_goal = |item: &Item| (item.in_template || relocatable) && emits(source, item, items, relocatable);
+    let leads = leading_to(source, items, |item| item.in_toolkit, is_goal);
     items.iter_mut().zip(leads).for_each(|(item, leads)| item.pinned |= leads && !item.in_template);
 }
 
-/// For each item, whether it is a goal or mentions an item that leads to one. Only items in `scope` count.
+/// For each item, whether it is a goal or can instantiate one. Only items in `scope` count.
 pub fn leading_to(
     source: &Source,
     items: &[Item],
     scope: impl Fn(&Item) -> bool,
     is_goal: impl Fn(&Item) -> bool,
 ) -> Vec<bool> {
-    leading_through(source, items, scope, is_goal, |_, _| true)
-}
-
-/// As [`leading_to`]. `passes_on` says whether mentioning an item leads on, given the name by which that item leads.
-pub fn leading_through(
-    source: &Source,
-    items: &[Item],
-    scope: impl Fn(&Item) -> bool,
-    is_goal: impl Fn(&Item) -> bool,
-    passes_on: impl Fn(usize, Option<Symbol>) -> bool,
-) -> Vec<bool> {
     let in_scope = || (0..items.len()).filter(|&id| scope(&items[id]));
-    let mut pending: Vec<_> = in_scope().filter(|&id| is_goal(&items[id])).map(|id| (id, None)).collect();
+    let mut pending: Vec<_> = in_scope().filter(|&id| is_goal(&items[id])).map(|id| (id, GLOBAL)).collect();
     let (mut leads, mut is_passed_on) = (vec![false; items.len()], vec![false; items.len()]);
     if pending.is_empty() {
         return leads;
@@ -49,12 +41,31 @@ pub fn leading_through(
     }
     while let Some((id, through)) = pending.pop() {
         leads[id] = true;
-        if !is_passed_on[id] && passes_on(id, through) {
-            is_passed_on[id] = true;
-            pending.extend(items[id].parent.map(|parent| (parent, None)));
-            for &name in items[id].names.iter().chain(&items[id].needs) {
-                pending.extend(mentioned_by[name as usize].drain(..).map(|user| (user, Some(name))));
-            }
+        let item = &items[id];
+        // Calling a function that is no template instantiates nothing, unless its signature does.
+        let head = item.plain_body.map(|brace| &source.symbols[item.tokens.start..brace]).filter(|_| !item.in_template);
+        if is_passed_on[id] || head.is_some_and(|head| !head.contains(&through) || item.names.contains(&through)) {
+            continue;
+        }
+        is_passed_on[id] = true;
+        // A member is reached only through its class.
+        pending.extend(item.parent.map(|parent| (parent, through)));
+        let qualifiers =
+            item.needs.iter().filter(|name| item.names.is_empty() || !item.class_candidates.contains(name));
+        let qualifiers: Vec<_> = qualifiers.copied().collect();
+        for &name in
+            if qualifiers.is_empty() { &item.names } else { &qualifiers }.iter().filter(|_| item.parent.is_none())
+        {
+            // A library reaches into another's namespace only by naming that.
+            let can_see = |user: &mut usize| {
+                let user = &items[*user];
+                item.library.is_none_or(|library| {
+                    user.library == item.library
+                        || user.origin == Origin::User
+                        || source.symbols[user.tokens.clone()].contains(&library)
+                })
+            };
+            pending.extend(mentioned_by[name as usize].extract_if(.., can_see).map(|user| (user, name)));
         }
     }
     leads

@@ -62,17 +62,19 @@ pub fn slice_for_host(text: &[u8], options: &HostOptions) -> Option<HostSlice> {
 
 /// That is an error if any library declaration, used or not, has instantiated the template first.
 fn specialises_for_library_types(source: &Source, items: &[Item]) -> bool {
-    let mut origins = vec![None; source.names.count()];
-    for item in items.iter().filter(|item| item.parent.is_none()) {
-        for &name in &item.names {
-            origins[name as usize].get_or_insert(item.origin);
-        }
+    let mut is_users = vec![false; source.names.count()];
+    for item in items.iter().filter(|item| item.origin == Origin::User && !item.is_specialisation) {
+        item.names.iter().for_each(|&name| is_users[name as usize] = true);
     }
-    items.iter().filter(|item| item.origin == Origin::User && source.at(item.tokens.start) == TEMPLATE).any(|item| {
-        let is_users = |name: &Symbol| origins[*name as usize] == Some(Origin::User);
-        let head = source.symbols[item.tokens.clone()].iter().take_while(|&&symbol| symbol != OPEN_BRACE);
-        item.is_specialisation && !head.into_iter().any(is_users)
-    })
+    items
+        .iter()
+        .filter(|item| {
+            item.origin == Origin::User && source.symbols[item.tokens.clone()].starts_with(&[TEMPLATE, LESS])
+        })
+        .any(|item| {
+            let head = source.symbols[item.tokens.clone()].iter().take_while(|&&symbol| symbol != OPEN_BRACE);
+            item.is_specialisation && !head.into_iter().any(|&name| is_users[name as usize])
+        })
 }
 
 fn pin_unproven(source: &Source, items: &mut [Item], is_proven: &dyn Fn(u64) -> bool) -> Vec<Unproven> {

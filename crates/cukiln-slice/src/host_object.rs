@@ -31,7 +31,7 @@ pub fn pin(source: &Source, items: &mut [Item], drops_special_functions: bool) {
             || source.files[source.line_of(item.tokens.start).file as usize].quoted_path.ends_with(SPECIAL_FUNCTIONS);
         // Templates are emitted in the order in which they were first asked for, by used code or not.
         let instantiates = !item.in_template
-            && has_code
+            && (has_code || item.is_variable)
             && item.origin != Origin::User
             && may_instantiate(source, items, id, &names)
             && !(drops_special_functions && is_special());

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::Origin;
 use crate::bodies::Body;
+use crate::conversions::{self, Conversions};
 use crate::declaration::{self, Declaration, Shape};
 use crate::lex::Source;
 use crate::names::*;
@@ -26,12 +27,19 @@ pub struct Item {
     pub needs: Vec<Symbol>,
     /// Names in its signature that it needs too, if they turn out to be classes and not aliases.
     pub class_candidates: Vec<Symbol>,
+    /// The types of a free operator's parameters.
+    pub operands: Vec<Symbol>,
+    pub is_postfix: bool,
+    /// The opening brace of a function that states its return type.
+    pub plain_body: Option<usize>,
     /// The least droppable among its tokens'.
     pub origin: Origin,
     pub in_toolkit: bool,
     pub in_template: bool,
     /// A hash of its namespaces' names.
     pub namespace: u64,
+    /// Its outermost namespace, if a library opened that.
+    pub library: Option<Symbol>,
     /// In one of the C++ library's namespaces.
     pub is_in_std: bool,
     pub is_recognised: bool,
@@ -81,6 +89,7 @@ pub fn parse(source: &Source) -> Unit {
         source,
         items: Vec::new(),
         bodies: Vec::new(),
+        conversions: Conversions::default(),
         roles: vec![Roles::default(); source.names.count()],
         scopes: Vec::new(),
         slices_members: !instantiates_a_whole_class(source),
@@ -92,11 +101,14 @@ pub fn parse(source: &Source) -> Unit {
     while index < source.symbols.len() {
         index = parser.scope_boundary(index).unwrap_or_else(|| parser.namespace_item(index));
     }
-    let Parser { mut items, roles, bodies, .. } = parser;
+    let Parser { mut items, roles, bodies, conversions, .. } = parser;
     for item in &mut items {
         let is_class = |name: &&Symbol| roles[**name as usize].class && !roles[**name as usize].alias;
         item.needs.extend(item.class_candidates.iter().filter(is_class));
         item.needs.retain(|&name| !roles[name as usize].namespace);
+        if !item.operands.is_empty() {
+            conversions::tie(item, &conversions, &roles);
+        }
         item.pinned |= item.names.is_empty() && item.needs.is_empty();
     }
     Unit { items, bodies }
@@ -110,6 +122,7 @@ fn instantiates_a_whole_class(source: &Source) -> bool {
 pub struct Parser<'s, 'a> {
     pub source: &'s Source<'a>,
     pub roles: Vec<Roles>,
+    pub conversions: Conversions,
     items: Vec<Item>,
     bodies: Vec<Body>,
     /// The namespaces and linkage blocks that are open.
@@ -120,6 +133,7 @@ pub struct Parser<'s, 'a> {
 #[derive(Clone, Copy, Default)]
 struct Scope {
     hash: u64,
+    library: Option<Symbol>,
     is_in_std: bool,
     is_unnamed: bool,
 }
@@ -144,6 +158,9 @@ impl Parser<'_, '_> {
                     scope.is_in_std |=
                         source.origins[index] == Origin::System && (name == b"std" || name.starts_with(b"__gnu"));
                     scope.hash = xxhash_rust::xxh3::xxh3_64_with_seed(name, scope.hash);
+                    scope.library = scope
+                        .library
+                        .or(Some(symbol).filter(|&it| is_identifier(it) && source.origins[index] != Origin::User));
                     scope.is_unnamed |= symbol == NAMESPACE && source.at(index + 1) == OPEN_BRACE;
                     index = source.next(index);
                 }
@@ -161,7 +178,7 @@ impl Parser<'_, '_> {
         let end = end.min(source.symbols.len());
         let origin = source.origins[start..end].iter().copied().min().unwrap_or(Origin::User);
         let in_toolkit = source.origins[start..end].contains(&Origin::Toolkit);
-        let Scope { hash: namespace, is_in_std, is_unnamed: is_private } =
+        let Scope { hash: namespace, library, is_in_std, is_unnamed: is_private } =
             self.scopes.last().copied().unwrap_or_default();
         let mut item = Item {
             tokens: start..end,
@@ -169,6 +186,7 @@ impl Parser<'_, '_> {
             origin,
             in_toolkit,
             namespace,
+            library,
             is_in_std,
             is_private,
             ..Item::default()
@@ -180,9 +198,28 @@ impl Parser<'_, '_> {
                 self.add(item, &declaration, origin != Origin::User, 0);
             }
             None => {
+                item.in_template = source.symbols[start..end].contains(&TEMPLATE);
                 // Whatever it declares is among the names before its body.
-                let head = source.symbols[start..end].iter().take_while(|&&symbol| symbol != OPEN_BRACE);
-                item.names = head.copied().filter(|&symbol| is_identifier(symbol)).collect();
+                let mut index = start;
+                while index < end && source.at(index) != OPEN_BRACE {
+                    let is_followed = matches!(
+                        source.at(index + 1),
+                        OPEN_PAREN
+                            | CLOSE_PAREN
+                            | OPEN_BRACKET
+                            | OPEN_BRACE
+                            | LESS
+                            | SEMICOLON
+                            | COMMA
+                            | COLON
+                            | ASSIGN
+                            | SCOPE
+                            | FINAL
+                            | ATTRIBUTE
+                    );
+                    item.names.extend(Some(source.at(index)).filter(|&symbol| is_identifier(symbol) && is_followed));
+                    index = if source.at(index) == ATTRIBUTE { source.next(index + 1) } else { index + 1 };
+                }
                 self.items.push(item);
             }
         }
@@ -200,6 +237,10 @@ impl Parser<'_, '_> {
             && depth < MAX_CLASS_DEPTH
         {
             self.add_members(id, body.clone(), depth);
+        } else if let Shape::Class { body: Some(_) } | Shape::Enum = declaration.shape {
+            for &name in &self.items[id].names {
+                self.conversions.entry(name).or_default().is_open |= declaration.shape != Shape::Enum;
+            }
         }
         id
     }
@@ -207,6 +248,8 @@ impl Parser<'_, '_> {
     /// Only named functions and types become items: the rest shapes the class, and stays with it.
     fn add_members(&mut self, class: usize, body: Range<usize>, depth: usize) {
         let source = self.source;
+        let name = self.items[class].names.last().copied().unwrap_or(END);
+        self.conversions.entry(name).or_default();
         let mut index = body.start;
         while index < body.end {
             if source.at(index) == ACCESS {
@@ -216,9 +259,11 @@ impl Parser<'_, '_> {
             let start = index;
             let Some(member) = declaration::recognise(source, start) else {
                 index = source.after_unknown(start);
+                self.conversions.entry(name).or_default().is_open = true;
                 continue;
             };
             index = member.end;
+            self.note_member(name, start, &member);
             let is_optional = match member.shape {
                 Shape::Function { .. } => member.has_type && member.operator.is_none() && !member.is_destructor,
                 // A using-declaration may inherit constructors under any spelling.
@@ -227,13 +272,14 @@ impl Parser<'_, '_> {
                 _ => false,
             };
             if is_optional && !member.acts_unnamed && member.path.len() == 1 && member.end <= body.end {
-                let Item { in_template, in_toolkit, origin, is_in_std, .. } = self.items[class];
+                let Item { in_template, in_toolkit, origin, library, is_in_std, .. } = self.items[class];
                 let mut item = Item {
                     tokens: start..index,
                     parent: Some(class),
                     in_template,
                     in_toolkit,
                     origin,
+                    library,
                     is_in_std,
                     ..Item::default()
                 };
@@ -252,6 +298,8 @@ impl Parser<'_, '_> {
         item.is_recognised = declaration.shape != Shape::Fixed;
         item.is_function = matches!(declaration.shape, Shape::Function { .. });
         item.is_class = matches!(declaration.shape, Shape::Class { .. });
+        item.plain_body =
+            declaration.body.filter(|&brace| !(item.tokens.start..brace).any(|index| self.source.is_auto(index)));
         item.is_operator = declaration.operator.is_some();
         item.is_inline = declaration.is_inline;
         item.is_private |= declaration.is_static;

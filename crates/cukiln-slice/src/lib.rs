@@ -7,6 +7,7 @@
 //! Every function here gives `None` for text that is not balanced, preprocessed C++: the compiler should see that whole.
 
 mod bodies;
+mod conversions;
 mod declaration;
 mod emit;
 mod emitters;

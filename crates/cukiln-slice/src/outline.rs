@@ -116,15 +116,7 @@ fn find_spare(source: &Source, unit: &Unit, relocatable: bool) -> (Vec<usize>, V
             || (item.origin == Origin::User && source.symbols[item.tokens.clone()].contains(&TEMPLATE))
             || (item.origin == Origin::User && source.has_generic_lambda(item.tokens.clone()))
     };
-    // Calling a function that is no template instantiates nothing, unless its signature does.
-    let mut heads = vec![None; items.len()];
-    for body in unit.bodies.iter().filter(|body| items[body.item].is_function && !items[body.item].in_template) {
-        heads[body.item] = Some(&source.symbols[items[body.item].tokens.start..body.tokens.start]);
-    }
-    let passes_on = |id: usize, name: Option<Symbol>| {
-        heads[id].is_none_or(|head| head.contains(&name.unwrap_or(GLOBAL)) && name != items[id].names.first().copied())
-    };
-    let leads = emitters::leading_through(source, items, |item| item.origin != Origin::System, acts, passes_on);
+    let leads = emitters::leading_to(source, items, |item| item.origin != Origin::System, acts);
     // No expression names an operator, so any of them might use one.
     if items.iter().zip(&leads).any(|(item, &leads)| {
         leads

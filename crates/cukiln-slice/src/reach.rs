@@ -13,7 +13,7 @@ const UNSPELLED_NAMES: &str = "begin end get tuple_size tuple_element type value
     await_ready await_suspend await_resume await_transform initial_suspend final_suspend get_return_object \
     return_void return_value yield_value unhandled_exception terminate memcpy memmove memset malloc free printf \
     vprintf dim3 uint3 cudaStream_t cudaError_t cudaLaunchDeviceV2 cudaGetParameterBufferV2";
-const UNSPELLED_PREFIXES: &[&str] = &["__cuda", "__cxa_"];
+const UNSPELLED_PREFIXES: &[&str] = &["__cuda", "__cxa_", "__nv_lambda_"];
 const ALIAS_ATTRIBUTES: &[&str] = &["alias", "__alias__", "weakref", "__weakref__", "ifunc", "__ifunc__"];
 
 /// For each token, whether it stays. `hidden` tokens do not, and name nothing. Every word of `roots` is named.
@@ -76,7 +76,11 @@ impl<'s, 'a> Reach<'s, 'a> {
 
     /// A qualified name must be found even where no overload of it fits. Says whether that took any more.
     fn keep_an_overload_of_each(&mut self) -> bool {
-        let functions = self.items.iter().enumerate().filter(|(_, item)| item.is_function && item.parent.is_none());
+        let functions = self
+            .items
+            .iter()
+            .enumerate()
+            .filter(|(_, item)| item.is_function && !item.is_operator && item.parent.is_none());
         let mut functions: Vec<_> = functions.filter_map(|(id, item)| Some((id, *item.names.first()?, item))).collect();
         functions.retain(|(_, name, item)| {
             self.spelled[*name as usize] && item.needs.iter().all(|it| item.class_candidates.contains(it))

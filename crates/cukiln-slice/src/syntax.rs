@@ -43,6 +43,10 @@ impl Source<'_> {
         index < self.symbols.len() && self.spelling_at(index) == word.as_bytes()
     }
 
+    pub fn is_auto(&self, index: usize) -> bool {
+        self.at(index) == BUILTIN_TYPE && self.spells(index, "auto")
+    }
+
     pub fn text_of(&self, tokens: Range<usize>) -> &[u8] {
         let last = tokens.end - 1;
         &self.text[self.starts[tokens.start] as usize..self.starts[last] as usize + self.spelling_at(last).len()]
@@ -190,7 +194,7 @@ impl Source<'_> {
                     matches!(self.at(index + 1), CLASS | TYPENAME | BUILTIN_TYPE)
                         || (is_identifier(self.at(index + 1)) && is_identifier(self.at(index + 2)))
                 }
-                OPEN_PAREN => self.inside(index).any(|index| self.spells(index, "auto")),
+                OPEN_PAREN => self.inside(index).any(|index| self.is_auto(index)),
                 _ => false,
             }
         })

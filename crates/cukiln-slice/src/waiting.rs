@@ -30,7 +30,12 @@ impl Parser<'_, '_> {
             Shape::Class { .. } | Shape::Enum | Shape::Alias => true,
             Shape::Variable { initialised } => {
                 let only_declares = declaration.is_extern && !initialised;
-                declaration.has_type && (item.in_template || only_declares) && !lives_on_device(source, item)
+                let is_inline_constant = ["inline", "constexpr"].iter().all(|word| {
+                    item.tokens.clone().any(|index| source.at(index) == INLINE && source.spells(index, word))
+                }) && !declaration.is_static;
+                declaration.has_type
+                    && (item.in_template || only_declares || is_inline_constant)
+                    && !lives_on_device(source, item)
             }
             Shape::Function { parameters, defined } => {
                 let is_quiet = match defined {
@@ -80,6 +85,11 @@ impl Parser<'_, '_> {
             item.needs.push(END);
             return !suffix.is_empty() && !source.suffixes.contains(suffix);
         }
+        if let Some(operator) = operator {
+            item.operands = self.operands(parameters, declaration);
+            item.is_postfix = ["+", "-"].iter().any(|sign| source.token_text(operator + 1) == sign.as_bytes())
+                && source.at(operator + 1) == source.at(operator + 2);
+        }
         let is_specialisation = !declaration.template_headers.is_empty() && !item.in_template;
         for parameter in source.split_list(parameters.clone()).unwrap_or_default() {
             // Nothing is deduced from an argument that is left out.
@@ -105,7 +115,7 @@ impl Parser<'_, '_> {
     }
 
     /// The `X<...>` of a type written as `const ns::X<...>& name`, with any of the parts around `X` left out.
-    fn named_class(&self, tokens: Range<usize>, declaration: &Declaration) -> Option<Name> {
+    pub fn named_class(&self, tokens: Range<usize>, declaration: &Declaration) -> Option<Name> {
         let source = self.source;
         let mut index = tokens.clone().find(|&index| !matches!(source.at(index), QUALIFIER | SCOPE))?;
         while source.at(index + 1) == SCOPE && self.roles[source.at(index) as usize].namespace {

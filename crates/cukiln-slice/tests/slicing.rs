@@ -139,6 +139,18 @@ fn an_outline_ignores_only_functions_that_cannot_reach_the_device() {
 }
 
 #[test]
+fn an_operator_on_a_plain_class_waits_unless_something_else_converts_to_it() {
+    let with = |constructor: &str, mark: &str| {
+        format!("struct Raw {{}}; struct C {{ {constructor} }}; inline bool operator==(const C& {mark}, const C&) {{}}")
+    };
+    check(&with("explicit C(Raw); C(int, int);", "DROP"), "Raw raw;");
+    check(&with("C(float); C(const Raw&);", "DROP"), "");
+    check(&with("C(float); C(const Raw&);", "KEEP"), "Raw raw;");
+    check(&with("template <class T> C(T);", "KEEP"), "");
+    check(&with("C(const char*, int = 0);", "KEEP"), "");
+}
+
+#[test]
 fn an_operator_waits_for_its_class_only_if_that_is_deduced() {
     let class = "template <class T> struct Box {};";
     check(&format!("{class} template <class T> bool operator==(const Box<T>& DROP, int);"), "");

@@ -13,7 +13,7 @@ use cukiln_workspace::{Match, Mode, Options, Workspace};
 
 use crate::log::Log;
 use crate::terminal::{Terminal, render_error};
-use crate::{Exit, programs, session};
+use crate::{Exit, programs, session, timings};
 
 /// Analysis recurses once for each level of the dependency graph. Only the part that is used costs memory.
 const STACK_BYTES: usize = 1 << 30;
@@ -55,6 +55,7 @@ pub fn run(goal: Goal, args: &[String], jobserver: Option<jobserver::Client>) ->
             return Ok(Exit::BadCommandLine);
         }
     };
+    terminal.set_detail(options.explain, options.timings);
     let jobs = options.jobs.unwrap_or_else(session::cores);
     let slots = jobserver.filter(|_| options.jobs.is_none()).map_or(Jobs::Count(jobs), Jobs::Jobserver);
     let build = Build { goal, root, typed_in, options, jobs, terminal: terminal.clone() };
@@ -126,7 +127,7 @@ impl Build {
                 terminal.line(&format!("Building for nvcc's default architecture, {arch}; choose others with --archs"));
             }
             let wanted: Vec<_> = targets.iter().flat_map(|&target| graph.runfiles(target)).collect();
-            errors.extend(execution.run(&wanted, self.jobs, options.keep_going));
+            errors.extend(execution.run(&wanted, options.keep_going));
         }
         terminal.end_progress();
         if session::stopped_by().is_some() {
@@ -143,8 +144,11 @@ impl Build {
         if let Some(summary) = tools.engine.finish_remote() {
             terminal.line(&format!("Remote: {summary}"));
         }
-        let verdict = if errors.is_empty() { "Built" } else { "Failed" };
-        terminal.line(&format!("{verdict} {}", terminal.summary()));
+        if let Some(spans) = terminal.take_spans() {
+            timings::write(&spans, execution.objects())?;
+            terminal.line(&format!("Timings: {}, and {} for a trace viewer", timings::PAGE, timings::TRACE));
+        }
+        terminal.close(if errors.is_empty() { "Built" } else { "Failed" });
         let exit = match self.goal {
             Goal::Test if errors.is_empty() || options.keep_going => {
                 programs::test(graph, &built, &outputs, options, self.jobs)?
@@ -155,6 +159,7 @@ impl Build {
                     .args(program_args)
                     .env("BUILD_WORKSPACE_DIRECTORY", &self.root)
                     .env("BUILD_WORKING_DIRECTORY", &self.typed_in);
+                tools.engine.store().release();
                 return Err(std::os::unix::process::CommandExt::exec(&mut command).into());
             }
             _ => Exit::Success,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use cukiln_engine::{Event, Jobs, Listener, Status};
-use cukiln_nvcc::{Call, CommandLine, Nvcc, Unsupported, WorkingDirectory};
+use cukiln_nvcc::{BaseDirectory, Call, CommandLine, Nvcc, Unsupported, WorkingDirectory};
 use cukiln_toolkit::{Settings, Toolkits};
 
 use crate::log::Log;
@@ -74,6 +74,11 @@ impl<'a> Launch<'a> {
     fn compile(&self, program: &Path, jobserver: Option<jobserver::Client>, log: Arc<Log>) -> Result<ExitCode> {
         let args: Option<Vec<_>> = self.args.iter().map(|arg| arg.to_str().map(str::to_owned)).collect();
         let line = CommandLine::parse(&args.ok_or_else(|| Unsupported("an argument is not UTF-8".into()))?)?;
+        let base = BaseDirectory::from_env();
+        let line = match &base {
+            Some(base) => line.with_args(&base.rewrite(&line))?,
+            None => line,
+        };
         if let Some(stream) =
             line.args.iter().find(|arg| *arg == "-" || arg.starts_with("/dev/") && !arg.starts_with("/dev/shm/"))
         {
@@ -91,7 +96,7 @@ impl<'a> Launch<'a> {
             engine: &engine,
             program: program.to_owned(),
             host_args: Vec::new(),
-            directory: WorkingDirectory::Named,
+            directory: base.map_or(WorkingDirectory::Named, |base| base.working_directory()),
         };
         let call = Call::read(&nvcc, line)?;
         let compiled = call.compile(&nvcc)?;

@@ -7,8 +7,10 @@ mod doctor;
 mod launcher;
 mod programs;
 mod session;
+mod summary;
 mod surroundings;
 mod terminal;
+mod timings;
 mod toolkit;
 
 use std::process::ExitCode;

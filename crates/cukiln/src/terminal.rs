@@ -1,17 +1,19 @@
 //! What a build shows: live progress on a terminal, plain lines elsewhere. All of it goes to standard error.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::io::IsTerminal;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use console::style;
-use cukiln_engine::{Event, Listener};
+use cukiln_engine::{Event, Listener, Saving};
 use cukiln_problem::Problem;
 use cukiln_rules::Reporter;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::log::Log;
+use crate::summary::Summary;
+use crate::timings::Span;
 
 /// Steps too small to be worth a user's attention.
 const BOOKKEEPING: [&str; 5] = ["probe", "plan", "scan", "device symbols", "device code"];
@@ -30,8 +32,10 @@ pub struct Terminal {
 #[derive(Default)]
 struct State {
     running: Vec<String>,
-    ran: BTreeMap<String, usize>,
-    reused: usize,
+    summary: Summary,
+    explains: bool,
+    /// Present under `--timings`.
+    spans: Option<Vec<Span>>,
     progress: (usize, usize),
     warnings: HashSet<String>,
 }
@@ -62,11 +66,31 @@ impl Terminal {
         self.bar.iter().for_each(ProgressBar::finish_and_clear);
     }
 
-    pub fn summary(&self) -> String {
-        let state = self.state.lock().unwrap();
-        let kinds: Vec<_> = state.ran.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
-        let ran = if kinds.is_empty() { "no step".to_owned() } else { kinds.join(", ") };
-        format!("in {:.2} s: ran {ran}; reused {}", self.started.elapsed().as_secs_f64(), state.reused)
+    pub fn set_detail(&self, explains: bool, records_timings: bool) {
+        let mut state = self.state.lock().unwrap();
+        (state.explains, state.spans) = (explains, records_timings.then(Vec::new));
+    }
+
+    pub fn take_spans(&self) -> Option<Vec<Span>> {
+        self.state.lock().unwrap().spans.take()
+    }
+
+    /// Prints the closing lines, the last of which starts with `verdict`.
+    pub fn close(&self, verdict: &str) {
+        let summary = &self.state.lock().unwrap().summary;
+        self.print(&format!("{}{verdict} {}\n", summary.notes(), summary.counts(self.started.elapsed())));
+    }
+
+    fn explain(&self, event: Event) {
+        match event {
+            Event::Missed { kind, subject, why } if !BOOKKEEPING.contains(&kind) => {
+                self.line(&format!("{subject}: {kind} runs, because {why}"))
+            }
+            Event::Note { subject, text } | Event::Saved { subject, text, .. } => {
+                self.line(&format!("{subject}: {text}"))
+            }
+            _ => {}
+        }
     }
 }
 
@@ -78,6 +102,18 @@ impl Listener for Terminal {
     fn hear(&self, event: Event) {
         self.log.hear(event);
         let mut state = self.state.lock().unwrap();
+        if state.explains {
+            self.explain(event);
+        }
+        if let (Event::Finished { kind, subject, took, chains }, Some(spans)) = (event, &mut state.spans) {
+            spans.push(Span {
+                kind: kind.into(),
+                subject: subject.into(),
+                start: self.started.elapsed().saturating_sub(took),
+                took,
+                chains,
+            });
+        }
         match event {
             Event::Started { kind, subject } if !BOOKKEEPING.contains(&kind) => {
                 state.running.push(format!("\n  {kind} {subject}"));
@@ -89,9 +125,15 @@ impl Listener for Terminal {
             Event::Finished { kind, subject, .. } if !BOOKKEEPING.contains(&kind) => {
                 let position = state.running.iter().position(|it| *it == format!("\n  {kind} {subject}"));
                 position.map(|position| state.running.remove(position));
-                *state.ran.entry(kind.to_owned()).or_default() += 1;
+                *state.summary.ran.entry(kind.to_owned()).or_default() += 1;
             }
-            Event::Reused { kind, .. } if !BOOKKEEPING.contains(&kind) => return state.reused += 1,
+            Event::Reused { kind, .. } if !BOOKKEEPING.contains(&kind) => return state.summary.reused += 1,
+            Event::Saved { how: Saving::Reused, .. } => return state.summary.reused += 1,
+            Event::Saved { how: Saving::Shared, .. } => return state.summary.shared += 1,
+            Event::Note { subject, text } => {
+                state.summary.notes.entry(text.into()).or_default().insert(subject.into());
+                return;
+            }
             _ => return,
         }
         if let Some(bar) = &self.bar {

@@ -8,6 +8,9 @@
 use std::io::Read;
 
 use cukiln_toolkit::{Arch, Code, CodeKind, Suffix};
+use object::{Object, ObjectSection};
+
+use super::members::RELOCATABLE_SECTION;
 
 const MAGIC: u64 = 0xba55_ed50;
 const MAX_UNPACKED_BYTES: u64 = 4 << 30;
@@ -18,6 +21,14 @@ const FAMILY_FLAG: u64 = 1 << 21;
 
 pub fn codes(section: &[u8]) -> Vec<Code> {
     entries(section).into_iter().filter_map(code_of).collect()
+}
+
+/// The bytes that an object stores for each code.
+pub fn code_sizes(object: &[u8]) -> Vec<(Code, u64)> {
+    let Ok(object) = object::File::parse(object) else { return Vec::new() };
+    let sections =
+        [".nv_fatbin", RELOCATABLE_SECTION].into_iter().filter_map(|name| object.section_by_name(name)?.data().ok());
+    sections.flat_map(entries).filter_map(|entry| code_of(entry).zip(field(entry, 8, 8))).collect()
 }
 
 /// The cubin or the PTX for one code. LTO IR is in a form that only NVIDIA's tools read.

@@ -19,6 +19,7 @@ use cukiln_toolkit::{ArchList, Code, Library, Toolkit};
 use rustc_hash::FxHashMap;
 
 pub use self::archive::{archive, response_file, shorten, with_distinct_names};
+pub use self::fatbin::code_sizes;
 pub use self::flags::{code_flags, merge_code_flags};
 use self::members::Member;
 pub use self::members::{archive_members, holds_relocatable_code, undefined_in_shared_library};

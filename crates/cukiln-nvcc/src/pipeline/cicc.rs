@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result};
-use cukiln_engine::{Artifact, Outcome};
+use cukiln_engine::{Artifact, Outcome, Saving};
 
 use super::Pipeline;
 use super::reuse::SlicedRun;
@@ -18,6 +18,10 @@ impl Pipeline<'_> {
         })
     }
 
+    pub(super) fn first_cicc(&self) -> usize {
+        self.plan.commands.iter().position(|command| command.role == Role::Cicc).unwrap_or_default()
+    }
+
     fn slice_for(&self, cicc: usize) -> Option<(&String, &(Artifact, Sensitivity))> {
         let mut reads = self.plan.commands[cicc].reads.iter();
         reads.find_map(|name| Some((name, self.result_that_wrote(name)?.slice.as_ref()?)))
@@ -28,11 +32,10 @@ impl Pipeline<'_> {
         let command = &self.plan.commands[index];
         let Some((_, (slice, sensitivity))) = self.slice_for(index) else { return Ok(None) };
         let host_pass = self.plan.commands.iter().position(|command| command.role == Role::Cudafe);
-        if !host_pass.and_then(|index| self.results[index].get()).is_some_and(|result| result.outcome.is_clean()) {
-            self.note_unsliced("the front end has warnings, which only the whole input gives in full");
-            return Ok(None);
-        }
-        if self.slice_was_noisy.load(Ordering::Relaxed) {
+        let has_warnings =
+            !host_pass.and_then(|index| self.results[index].get()).is_some_and(|it| it.outcome.is_clean());
+        if index == self.first_cicc() && (has_warnings || self.slice_was_noisy.load(Ordering::Relaxed)) {
+            self.note_unsliced("it has warnings, which one pass over the whole input must confirm");
             return Ok(None);
         }
         // The lowest architecture leads, since whatever it accepts the others accept too.
@@ -46,14 +49,21 @@ impl Pipeline<'_> {
         step.inputs[place].1 = slice.clone();
         step.outputs = ["-o", "--stub_file_name"].iter().filter_map(|flag| led.file(flag)).map(str::to_owned).collect();
         let mut outcome = SlicedRun { pipeline: self, command: led, step: &step, slice: place }.outcome()?;
-        if !outcome.is_clean() {
+        if has_warnings || !outcome.is_clean() {
             self.slice_was_noisy.store(true, Ordering::Relaxed);
-            self.note_unsliced("cicc had something to say about the slice");
-            return Ok(None);
+            // A slice that draws exactly the warnings that the whole input does has lost none and added none.
+            let whole = || self.run_anywhere(&self.step(self.first_cicc()));
+            if !outcome.succeeded() || whole()?.messages() != outcome.messages() {
+                self.note_unsliced(&format!("cicc said of the slice: {}", super::first_error(&outcome)));
+                return Ok(None);
+            }
         }
         if leader != index {
-            self.engine
-                .note(&self.subject_of(command), &format!("shares cicc with {}", led.arch().unwrap_or_default()));
+            self.engine.saved(
+                Saving::Shared,
+                &self.subject_of(command),
+                &format!("shares cicc with {}", led.arch().unwrap_or_default()),
+            );
             outcome = self.retarget(&outcome, led, command)?;
         }
         Ok(Some(outcome))
@@ -61,7 +71,7 @@ impl Pipeline<'_> {
 
     /// Turns the outputs of one run of cicc into those of another.
     fn retarget(&self, outcome: &Outcome, from: &Command, to: &Command) -> Result<Outcome> {
-        let mut retargeted = Outcome::default();
+        let mut retargeted = Outcome { outputs: Default::default(), ..outcome.clone() };
         let target_line = |cicc| format!("\n.target sm_{}\n", arch_number(cicc).unwrap_or_default());
         for flag in ["-o", "--stub_file_name"] {
             let (Some(old_name), Some(name)) = (from.file(flag), to.file(flag)) else { continue };

@@ -4,7 +4,7 @@ use anyhow::Result;
 use cukiln_engine::{Outcome, Step};
 use cukiln_slice::{HostOptions, HostSlice};
 
-use super::{Pipeline, StepResult};
+use super::{Pipeline, StepResult, first_error};
 use crate::host::environment_key;
 use crate::host_pass::{Proofs, later_text, reason_not_to_slice};
 use crate::plan::RESULT;
@@ -22,7 +22,7 @@ impl Pipeline<'_> {
         let Some((step, sliced)) = self.slice_host_pass(index, &whole)? else { return self.engine.run(&whole) };
         let outcome = self.engine.run(&step)?;
         if !outcome.succeeded() && sliced.slice.text.is_some() {
-            self.note_host_unsliced("cudafe++ failed");
+            self.note_host_unsliced(&format!("cudafe++ said: {}", first_error(&outcome)));
             return self.engine.run(&whole);
         }
         self.sliced_host.get_or_init(|| sliced);
@@ -79,10 +79,9 @@ impl Pipeline<'_> {
         } else if slice.text.is_none() {
             return Ok(outcome);
         }
-        self.note_host_unsliced(if outcome.succeeded() {
-            "the object has symbols that unused code can move"
-        } else {
-            "the host compiler failed"
+        self.note_host_unsliced(&match outcome.succeeded() {
+            true => "the object has symbols that unused code can move".into(),
+            false => format!("the host compiler said: {}", first_error(&outcome)),
         });
         let whole = self.engine.run(&self.step(cudafe))?;
         if (whole.status, whole.messages()) != (sliced.status, sliced.messages()) {
@@ -92,7 +91,11 @@ impl Pipeline<'_> {
         for (name, input) in &mut step.inputs {
             input.clone_from(whole.outputs.get(name).unwrap_or(&input.clone()));
         }
-        run(step)
+        let outcome = run(step)?;
+        if outcome.succeeded() {
+            proofs.add(self.engine, &slice.unproven, &(whole.messages() + &outcome.messages()));
+        }
+        Ok(outcome)
     }
 
     fn note_host_unsliced(&self, reason: &str) {

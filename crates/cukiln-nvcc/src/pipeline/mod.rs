@@ -47,7 +47,7 @@ pub struct Pipeline<'a> {
     programs: Vec<PathBuf>,
     /// Present when the device passes are sliced.
     libraries: Option<Libraries>,
-    /// cicc printed something for one slice, so it would for the others, and their runs would be wasted.
+    /// cicc printed something for one slice, so the first pass will see its whole input anyway.
     slice_was_noisy: AtomicBool,
     sliced_host: OnceLock<host::SlicedHost>,
     /// The times of sources that ptxas has put into its output.
@@ -158,7 +158,8 @@ impl<'a> Pipeline<'a> {
         let commands = &self.plan.commands;
         let dependencies: Vec<_> = commands.iter().map(|command| self.dependencies_of(command)).collect();
         let first_failure = AtomicUsize::new(usize::MAX);
-        let errors = run_graph(&dependencies, commands.len(), |index| {
+        // Commands that have not begun are spared once one fails.
+        let errors = run_graph(&dependencies, self.engine.width(), |index| {
             let is_ready =
                 |&dependency: &usize| self.results[dependency].get().is_some_and(|it| it.outcome.succeeded());
             if index < first_failure.load(Ordering::Relaxed) && dependencies[index].iter().all(is_ready) {
@@ -202,8 +203,9 @@ impl<'a> Pipeline<'a> {
     }
 
     fn dependencies_of(&self, command: &Command) -> Vec<usize> {
-        // To find the passes that it can share with, cicc needs their slices too.
-        let partners = self.partners_of(command, Sensitivity::NONE).filter(|_| self.libraries.is_some());
+        // To find the passes that it can share with, cicc needs their slices too. The first pass confirms warnings.
+        let witness = (command.role == Role::Cicc).then(|| self.first_cicc());
+        let partners = self.partners_of(command, Sensitivity::NONE).chain(witness).filter(|_| self.libraries.is_some());
         let reads = partners.flat_map(|index| &self.plan.commands[index].reads).chain(&command.reads);
         reads.filter_map(|name| self.plan.writer_of(name)).collect()
     }
@@ -303,6 +305,11 @@ impl<'a> Pipeline<'a> {
         }
         Ok(search.observe(&files.into_keys().map(PathBuf::from).collect::<Vec<_>>(), observer))
     }
+}
+
+fn first_error(outcome: &Outcome) -> String {
+    let messages = outcome.messages();
+    messages.lines().find(|line| line.contains("error")).or(messages.lines().next()).unwrap_or_default().to_owned()
 }
 
 /// A flag passed straight to one of NVIDIA's tools can name a file that no key would cover.

@@ -2,10 +2,13 @@
 //!
 //! The text is never stored: it is large, and the entry for the whole compile makes that unnecessary.
 
+use cukiln_engine::Saving;
+use std::path::Path;
+
 use anyhow::Result;
 
 use super::{Pipeline, StepResult};
-use crate::arch_tests::ArchTests;
+use crate::arch_tests::{ArchTests, TARGET_MACROS};
 use crate::device_pass::Sensitivity;
 use crate::markers::{self, FilesRead};
 use crate::{Command, Role};
@@ -41,7 +44,8 @@ impl Pipeline<'_> {
         if !result.outcome.succeeded() || !self.arch_tests_in(&result.files_read)?.agree(arch, leader_arch) {
             return Ok(None);
         }
-        self.engine.note(
+        self.engine.saved(
+            Saving::Shared,
             &self.subject_of(&commands[index]),
             &format!("shares preprocessing with compute_{}", leader_arch / 10),
         );
@@ -52,7 +56,7 @@ impl Pipeline<'_> {
 
     fn arch_tests_in(&self, files: &FilesRead) -> Result<ArchTests> {
         let (mut all, mut known) = (ArchTests::default(), self.arch_tests.lock().unwrap());
-        for file in files.keys() {
+        for file in files.keys().filter(|file| self.libraries.is_none() || !Path::new(file).ends_with(TARGET_MACROS)) {
             if !known.contains_key(file) {
                 known.insert(file.clone(), ArchTests::in_file(&fs_err::read(file)?));
             }

@@ -1,7 +1,7 @@
 //! Runs ptxas. Where its output records the sources' times, an edit that leaves the PTX alone only updates those.
 
 use anyhow::Result;
-use cukiln_engine::Outcome;
+use cukiln_engine::{Outcome, Saving};
 
 use super::Pipeline;
 use crate::source_stamps::{Stamp, restamp, stamps_for, with_stamps};
@@ -24,7 +24,11 @@ impl Pipeline<'_> {
         if let Some(outcome) =
             self.engine.find(&place).map(|last| self.with_new_stamps(last, &stamps)).transpose()?.flatten()
         {
-            self.engine.note(&step.subject, "machine code reused, with its sources' times brought up to date");
+            self.engine.saved(
+                Saving::Reused,
+                &step.subject,
+                "machine code reused, with its sources' times brought up to date",
+            );
             return Ok(outcome);
         }
         let hashes_ptx = step.args.iter().any(|arg| HASHING_FLAGS.contains(&arg.as_str()));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use cukiln_engine::{Artifact, Digest, Outcome, Step};
+use cukiln_engine::{Artifact, Digest, Outcome, Saving, Step};
 use cukiln_slice::{Outline, Spare};
 use serde::{Deserialize, Serialize};
 
@@ -103,7 +103,7 @@ impl SlicedRun<'_> {
         };
         if let Some(reason) = reason {
             facts.unoptimised = known.unoptimised;
-            engine.note(&step.subject, &format!("device code reused, because {reason}"));
+            engine.saved(Saving::Reused, &step.subject, &format!("device code reused, because {reason}"));
             return Ok(Some(last));
         }
         if !is_device_side_equal || !self.asking_pays() {
@@ -116,7 +116,11 @@ impl SlicedRun<'_> {
         };
         let is_same = before.is_some() && before == facts.unoptimised;
         if is_same {
-            engine.note(&step.subject, "device code reused, because cicc makes the same unoptimised code of it");
+            engine.saved(
+                Saving::Reused,
+                &step.subject,
+                "device code reused, because cicc makes the same unoptimised code of it",
+            );
         }
         Ok(is_same.then_some(last))
     }

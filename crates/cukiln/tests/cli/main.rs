@@ -3,7 +3,9 @@
 mod build_files;
 mod building;
 mod edits;
+mod faults;
 mod gpu;
+mod incremental;
 mod integrations;
 mod launcher;
 mod linking;
@@ -12,6 +14,7 @@ mod promise;
 mod random_graphs;
 mod redist;
 mod remote;
+mod reports;
 mod repositories;
 mod support;
 mod toolkits;

@@ -162,6 +162,9 @@ fn errors_come_once_and_warnings_as_often_as_nvcc_gives_them() {
     assert_eq!(run.stderr.matches("bad.cu(3): error").count(), 1);
     project.edit("bad.cu", "missing", "1");
     project.assert_same_as_nvcc(&args, &["bad.o"]).ok().says(&["bad.cu(2): warning"]);
+    let archs = gencodes(&["75", "80", "86", "89"]);
+    let args: Vec<_> = archs.iter().map(String::as_str).chain(["-c", "bad.cu"]).collect();
+    assert!(project.assert_same_as_nvcc(&args, &["bad.o"]).ok().noted("shares cicc"));
 }
 
 #[test]

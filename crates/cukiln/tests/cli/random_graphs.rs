@@ -3,10 +3,9 @@
 use std::fmt::Write;
 
 use proptest::prelude::RngExt;
-use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use crate::linking::device_definitions;
-use crate::support::Project;
+use crate::support::{Project, seeded};
 
 const NODES: usize = 6;
 
@@ -30,15 +29,14 @@ struct Node {
 
 pub struct Graph(Vec<Node>);
 
-/// `CUKILN_TEST_GRAPHS` asks for more than CI has time for.
-pub fn seeds() -> std::ops::Range<u8> {
-    0..std::env::var("CUKILN_TEST_GRAPHS").map_or(8, |count| count.parse().unwrap())
+pub fn seeds() -> std::ops::Range<u32> {
+    crate::support::seeds("CUKILN_TEST_GRAPHS", 8)
 }
 
 impl Graph {
-    pub fn random(seed: u8) -> Self {
-        let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]);
-        let lto_chance = [0.0, 0.5, 1.0][usize::from(seed % 3)];
+    pub fn random(seed: u32) -> Self {
+        let mut random = seeded(seed);
+        let lto_chance = [0.0, 0.5, 1.0][seed as usize % 3];
         let node = |index: usize| {
             let mut chance = |probability| random.random_bool(probability);
             let rule = if chance(0.6) {

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
+use proptest::test_runner::{RngAlgorithm, TestRng};
+
 pub const CUKILN: &str = env!("CARGO_BIN_EXE_cukiln");
 
 /// CUDA 13.0, installed on first use, unless `CUKILN_TEST_TOOLKIT` names another toolkit.
@@ -23,6 +25,17 @@ fn printed_path(command: &mut Command) -> PathBuf {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap().trim().into()
+}
+
+/// A variable such as `CUKILN_TEST_EDITS=500`, or `=100..200`, asks for more than CI has time for.
+pub fn seeds(variable: &str, count: u32) -> std::ops::Range<u32> {
+    let Ok(value) = std::env::var(variable) else { return 0..count };
+    let (start, end) = value.split_once("..").unwrap_or(("0", &value));
+    start.parse().unwrap()..end.parse().unwrap()
+}
+
+pub fn seeded(seed: u32) -> TestRng {
+    TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(8))
 }
 
 pub fn repository() -> PathBuf {
@@ -118,12 +131,11 @@ impl Project {
         fs_err::write(self.outside.join("log"), "").unwrap();
         let output = command.output().unwrap();
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        Run {
-            code: output.status.code().unwrap_or(-1),
-            stdout,
-            stderr,
-            log: fs_err::read_to_string(self.outside.join("log")).unwrap(),
-        }
+        Run { code: output.status.code().unwrap_or(-1), stdout, stderr, log: self.log() }
+    }
+
+    pub fn log(&self) -> String {
+        fs_err::read_to_string(self.outside.join("log")).unwrap()
     }
 
     pub fn run(&self, program: impl AsRef<Path>, args: &[&str]) -> Run {

@@ -53,3 +53,10 @@ fn the_launcher_keeps_its_promise_with_an_executor() {
     let run = project.run(CUKILN, &["nvcc", "-c", "k.cu"]).ok();
     assert_eq!(["cudafe++", "cicc", "ptxas"].map(|kind| run.ran(kind)), [1, 0, 0]);
 }
+
+#[test]
+fn a_tag_keeps_a_target_away_from_the_server() {
+    let (server, project) = (Server::start("tags"), library("remote-tags", "tags = ['no-remote']"));
+    let (run, _) = build_afresh(&project, &format!("k --archs=sm_80;sm_90 --remote_executor={}", server.address()));
+    assert_eq!([run.ran("ptxas"), server.blobs().len()], [2, 0], "{run:#?}");
+}
