@@ -110,7 +110,7 @@ pub fn link(invocation: &Invocation, request: &std::path::Path) -> Result<()> {
         let mut members = execution.unpacked_members(&inputs, linked.as_ref(), |input| !input.is_archive)?;
         if let Some(linked) = &linked {
             // What Bazel links whole must not come twice, and a fallback's objects stay in their libraries.
-            let is_held = |input: &LinkInput| !is_fallback && !(input.whole && input.is_archive);
+            let is_held = |input: &LinkInput| !(is_fallback || (input.whole && input.is_archive));
             let held = linked.members.iter().filter(|member| member.input.is_none_or(|index| is_held(&inputs[index])));
             members.extend(held.map(|member| (member.name.clone(), member.artifact.clone())));
             if spec.is_shared {

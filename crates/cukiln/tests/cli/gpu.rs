@@ -29,7 +29,7 @@ fn every_link_shape_gives_right_answers_under_bazel() {
     shapes.run(&format!("build --config=store {}", bazel::SHAPES)).ok();
     let packages = fs_err::read_dir(shapes.project.root.join("bazel-bin")).unwrap();
     let programs = packages.map(|package| package.unwrap().path().join("test")).filter(|program| program.exists());
-    assert_eq!(programs.map(|program| shapes.project.run(program, &[]).ok()).count(), 18);
+    assert_eq!(programs.map(|program| shapes.project.run(program, &[]).code).collect::<Vec<_>>(), [0; 18]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use crate::support::Project;
 
-/// What PyTorch 2.11 gives nvcc, less the directories of its headers.
+/// What PyTorch gives nvcc, with the long spellings of `-MD -MF` that some of its versions use.
 const FLAGS: &str = "--generate-dependencies-with-compile --dependency-output k.cuda.o.d -DTORCH_EXTENSION_NAME=k \
     -DTORCH_API_INCLUDE_EXTENSION_H -isystem torch -D__CUDA_NO_HALF_OPERATORS__ -D__CUDA_NO_HALF_CONVERSIONS__ \
     -D__CUDA_NO_BFLOAT16_CONVERSIONS__ -D__CUDA_NO_HALF2_OPERATORS__ --expt-relaxed-constexpr \
