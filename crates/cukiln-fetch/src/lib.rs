@@ -1,21 +1,30 @@
-//! Downloads, verifies and unpacks archives.
+//! Downloads, verifies and unpacks archives, and keeps the source trees of external repositories.
 //!
 //! Wheels come through the user's own `pip`, which knows their index, proxy and credentials.
 
+mod checksum;
+mod git;
+mod recipe;
+mod store;
 mod unpack;
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use sha2::{Digest, Sha256};
+use cukiln_problem::Problem;
 use ureq::tls::{RootCerts, TlsConfig};
+
+pub use checksum::Checksum;
+pub use recipe::{Origin, Patch, Recipe, RemoteFile, Revision};
+pub use store::Store;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 const BODY_TIMEOUT: Duration = Duration::from_secs(3600);
+/// The largest of NVIDIA's archives has under 2 GiB.
+const MAX_DOWNLOAD_BYTES: u64 = 16 << 30;
 
 /// The server answered, and has no such file.
 #[derive(Debug, thiserror::Error)]
@@ -53,9 +62,8 @@ impl Download {
     /// Downloads an `http`, `https` or `file` URL. The error may be [`NotFound`].
     pub fn url(url: &str, parent: &Path) -> Result<Self> {
         let directory = tempfile::tempdir_in(parent)?;
-        let path = directory.path().join(Path::new(url).file_name().context("a URL names no file")?);
-        let copied = open_url(url).and_then(|mut body| Ok(io::copy(&mut body, &mut fs_err::File::create(&path)?)?));
-        copied.with_context(|| format!("cannot download {}", without_credentials(url)))?;
+        let path = directory.path().join(file_name_in(url).context("a URL names no file")?);
+        download(url, &path, || false)?;
         Ok(Self { path, _directory: directory })
     }
 
@@ -72,37 +80,72 @@ impl Download {
     }
 
     pub fn sha256(&self) -> io::Result<String> {
-        let (mut file, mut hasher, mut buffer) = (fs_err::File::open(&self.path)?, Sha256::new(), vec![0; 1 << 16]);
-        while let length @ 1.. = file.read(&mut buffer)? {
-            hasher.update(&buffer[..length]);
-        }
-        Ok(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+        Ok(hex::encode(checksum::digest_of::<sha2::Sha256>(&self.path)?))
     }
 }
 
-fn open_url(url: &str) -> Result<Box<dyn Read>> {
-    if let Some(path) = url.strip_prefix("file://") {
-        let path = percent_encoding::percent_decode_str(path).decode_utf8()?;
-        return if Path::new(&*path).exists() {
-            Ok(Box::new(fs_err::File::open(&*path)?))
-        } else {
-            Err(NotFound.into())
-        };
+fn without_query(url: &str) -> &str {
+    url.split(['?', '#']).next().unwrap_or(url)
+}
+
+fn file_name_in(url: &str) -> Option<&std::ffi::OsStr> {
+    Path::new(without_query(url)).file_name()
+}
+
+fn download(url: &str, path: &Path, is_stopped: fn() -> bool) -> Result<()> {
+    let copy = || {
+        let (mut body, mut size) = open_url(url)?;
+        let (mut file, mut copied) = (fs_err::File::create(path)?, 0);
+        loop {
+            ensure!(size <= MAX_DOWNLOAD_BYTES, "it is larger than the limit of {} GiB", MAX_DOWNLOAD_BYTES >> 30);
+            ensure!(!is_stopped(), "the build was stopped");
+            match io::copy(&mut body.by_ref().take(1 << 16), &mut file)? {
+                0 => return Ok(()),
+                length => copied += length,
+            }
+            size = size.max(copied);
+        }
+    };
+    copy().with_context(|| format!("cannot download {}", without_credentials(url)))
+}
+
+/// The path that a `file` URL names.
+pub fn local_path(url: &str) -> Option<PathBuf> {
+    Some(percent_encoding::percent_decode_str(url.strip_prefix("file://")?).decode_utf8_lossy().into_owned().into())
+}
+
+/// The body, and its size as far as that is known beforehand.
+fn open_url(url: &str) -> Result<(Box<dyn Read>, u64)> {
+    if let Some(path) = local_path(url) {
+        let size = path.metadata().map_err(|_| NotFound)?.len();
+        return Ok((Box::new(fs_err::File::open(path)?), size));
     }
     let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
     let config = ureq::Agent::config_builder().tls_config(tls.build()).timeout_connect(Some(ANSWER_TIMEOUT));
     let config = config.timeout_recv_response(Some(ANSWER_TIMEOUT)).timeout_recv_body(Some(BODY_TIMEOUT));
     match config.build().new_agent().get(url).call() {
-        Ok(response) => Ok(Box::new(response.into_body().into_reader())),
+        Ok(response) => {
+            let size = response.body().content_length().unwrap_or(0);
+            Ok((Box::new(response.into_body().into_reader()), size))
+        }
         Err(ureq::Error::StatusCode(404)) => Err(NotFound.into()),
         Err(error) => Err(error.into()),
     }
 }
 
 fn without_credentials(url: &str) -> String {
-    let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
+    let Some((scheme, rest)) = without_query(url).split_once("://") else { return url.to_owned() };
     let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
     format!("{scheme}://{}{path}", authority.rsplit('@').next().unwrap_or_default())
+}
+
+/// Runs a tool to its end, and returns what it printed.
+fn run(command: &mut Command, what: &str) -> Result<String> {
+    let output = command.stdin(Stdio::null()).output();
+    let output = output.with_context(|| format!("cannot run `{}`", command.get_program().display()))?;
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    ensure!(output.status.success(), Problem::new(format!("{what} failed")).output(stdout + &stderr));
+    Ok(stdout)
 }
 
 fn pip() -> Result<Command> {
