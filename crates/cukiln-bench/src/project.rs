@@ -37,7 +37,14 @@ impl Project {
         let mut database = input.to_owned();
         let workspace = input.is_dir().then(|| (input.to_owned(), build_options));
         if let Some((root, options)) = &workspace {
-            ensure!(Command::new(&cukiln).arg("compile-commands").args(options).current_dir(root).status()?.success());
+            ensure!(
+                Command::new(&cukiln)
+                    .args(["compile-commands", "--raw"])
+                    .args(options)
+                    .current_dir(root)
+                    .status()?
+                    .success()
+            );
             database.push("compile_commands.json");
         }
         let mut compiles: Vec<Compile> = serde_json::from_str(&fs_err::read_to_string(database)?)?;

@@ -1,23 +1,22 @@
 //! Visits each target once, after its dependencies.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
-
-use cukiln_workspace::{Entity, Label, RuleKind, Target, Workspace};
+use cukiln_workspace::{Entity, Label, RuleKind, Target, Unsupported, Workspace};
 use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
 use crate::graph::{Action, File, Graph, Node, NodeId, Role, Task, TaskId};
-
+use crate::library::is_linker_script;
 use crate::{OutputTree, Problem, Tools};
 
-/// Every attribute that names targets to build or files to read.
-const EDGES: &str = "srcs hdrs textual_hdrs deps implementation_deps dynamic_deps data actual additional_compiler_inputs \
-    additional_linker_inputs static_library pic_static_library shared_library interface_library objects pic_objects";
 const LOCAL_TAGS: [&str; 6] =
     ["local", "no-cache", "no-remote", "no-remote-cache", "no-remote-cache-upload", "no-remote-exec"];
 const MAX_DEPTH: usize = 20_000;
+const FOR_BAZEL: &str =
+    "only Bazel can build this; cukiln's rule set for Bazel gives it the same CUDA rules (docs/bazel.md)";
 
 pub struct Analysis<'a> {
     pub graph: Graph,
@@ -60,13 +59,24 @@ impl<'a> Analysis<'a> {
                 self.graph.nodes[id].files.push(File::source(path));
                 id
             }
+            Entity::Output(rule) => {
+                self.path.insert(label.clone());
+                let writer = self.visit(&rule);
+                self.path.pop();
+                let (writer, id) = (writer?, self.add_node(label, label.to_string()));
+                let (writer, path) = (&self.graph.nodes[writer], self.outputs.path_of(label));
+                let files = writer.files.iter().filter(|file| file.path == path).cloned().collect();
+                (self.graph.nodes[id].incompatibility, self.graph.nodes[id].files) =
+                    (writer.incompatibility.clone(), files);
+                id
+            }
             Entity::Rule(target) => {
                 self.path.insert(label.clone());
                 let analysed = self.analyse(&target);
                 self.path.pop();
                 // The built-in BUILD files are no place to send a user: their errors go to the target that uses them.
                 analysed.map_err(|error| {
-                    if label.package.repository.is_empty() { Problem::locate(error, &target.location) } else { error }
+                    if target.location.starts_with('@') { error } else { Problem::locate(error, &target.location) }
                 })?
             }
         };
@@ -80,11 +90,11 @@ impl<'a> Analysis<'a> {
     }
 
     fn analyse(&mut self, target: &Target) -> Result<NodeId> {
-        let mut incompatibility = self.own_incompatibility(target)?;
-        for label in EDGES.split_whitespace().flat_map(|attribute| target.labels(attribute)) {
+        let mut incompatibility = self.own_incompatibility(target)?.map(Arc::new);
+        for label in target.dependencies() {
             if incompatibility.is_none() {
-                self.workspace.check_access(target, label)?;
                 let id = self.visit(label)?;
+                self.workspace.check_access(target, label)?;
                 incompatibility.clone_from(&self.graph.nodes[id].incompatibility);
             }
         }
@@ -103,7 +113,9 @@ impl<'a> Analysis<'a> {
         let edges = ["deps", "implementation_deps", "dynamic_deps", "data"].map(|name| self.nodes_in(target, name));
         let node = &mut self.graph.nodes[id];
         [node.deps, node.implementation_deps, node.dynamic_deps, node.data] = edges;
-        self.check_edges(id)?;
+        if ![RuleKind::ShLibrary, RuleKind::ShBinary, RuleKind::ShTest].contains(&target.kind) {
+            self.sort_edges(id)?;
+        }
         match target.kind {
             RuleKind::CudaLibrary | RuleKind::CudaObjects | RuleKind::CcLibrary => self.library(id, target)?,
             RuleKind::CcImport => self.import(id, target)?,
@@ -113,30 +125,53 @@ impl<'a> Analysis<'a> {
             }
             RuleKind::ToolkitLibrary => self.toolkit_library(id, target)?,
             RuleKind::ToolkitFiles => self.toolkit_files(id, target)?,
-            RuleKind::WriteFile => self.write_file(id, target)?,
-            RuleKind::Filegroup => self.graph.nodes[id].files = self.files_in(target, "srcs"),
+            RuleKind::Genrule => self.genrule(id, target)?,
+            RuleKind::WriteFile | RuleKind::CopyFile | RuleKind::ExpandTemplate => self.single_output(id, target)?,
+            RuleKind::ShLibrary | RuleKind::ShBinary | RuleKind::ShTest => self.shell_rule(id, target)?,
+            RuleKind::Filegroup => {
+                self.graph.nodes[id].files = self.files_in(target, "srcs");
+                // What its members need to run goes with them.
+                let members = self.nodes_in(target, "srcs").into_iter();
+                let with_data: Vec<_> = members.filter(|&it| !self.graph.nodes[it].with_data.is_empty()).collect();
+                self.graph.nodes[id].data.extend(with_data);
+            }
             kind if kind.is_program() => self.program(id, target)?,
             _ => {}
         }
+        self.graph.pass_on(id);
         Ok(id)
     }
 
-    fn own_incompatibility(&self, target: &Target) -> Result<Option<String>> {
+    fn own_incompatibility(&self, target: &Target) -> Result<Option<Problem>> {
+        let because = |reason: &str| Problem::new(format!("`{}` {reason}", target.label));
+        let for_bazel = |reason: &str| {
+            let location = Some(target.location.clone()).filter(|it| !it.starts_with('@'));
+            Ok(Some(Problem { location, ..because(reason).hint(FOR_BAZEL) }))
+        };
         let needs_cuda =
             target.kind.is_cuda() || [RuleKind::ToolkitLibrary, RuleKind::ToolkitFiles].contains(&target.kind);
         if needs_cuda && !self.workspace.configuration.is_cuda_enabled() {
-            return Ok(Some(format!("`{}` needs CUDA, which is switched off", target.label)));
+            return Ok(Some(because("needs CUDA, which is switched off")));
         }
         for constraint in target.labels("target_compatible_with") {
-            if !self.workspace.holds(constraint)? {
-                return Ok(Some(format!("`{}` needs `{constraint}`", target.label)));
+            match self.workspace.holds(constraint) {
+                Ok(true) => {}
+                Ok(false) => return Ok(Some(because(&format!("needs `{constraint}`")))),
+                Err(error) => return for_bazel(&format!("needs {}", error.downcast::<Unsupported>()?.0)),
             }
         }
-        Ok(None)
+        target.text("reason").map_or(Ok(None), for_bazel)
     }
 
-    fn check_edges(&self, id: NodeId) -> Result<(), Problem> {
-        let nodes = &self.graph.nodes;
+    /// Leaves only libraries in `deps`.
+    fn sort_edges(&mut self, id: NodeId) -> Result<(), Problem> {
+        let mut deps = std::mem::take(&mut self.graph.nodes[id].deps);
+        let nodes = &mut self.graph.nodes;
+        deps.retain(|&dep| !matches!(&nodes[dep].files[..], [file] if is_linker_script(&file.path)));
+        let is_program = |&dep: &NodeId| {
+            nodes[dep].interface.repository.is_some() && matches!(nodes[dep].role, Role::Files | Role::SharedLibrary)
+        };
+        (nodes[id].header_deps, nodes[id].deps) = deps.into_iter().partition(is_program);
         let is_library = |dep: &&Node| !matches!(dep.role, Role::Files | Role::SharedLibrary);
         if let Some(dep) = nodes[id].all_deps().map(|dep| &nodes[dep]).find(|dep| !is_library(dep)) {
             let hint = "sources and headers go in `srcs` or `hdrs`, and a `cc_shared_library` in `dynamic_deps`";
@@ -163,10 +198,6 @@ impl<'a> Analysis<'a> {
 
     pub(crate) fn files_in(&self, target: &Target, attribute: &str) -> Vec<File> {
         self.nodes_in(target, attribute).into_iter().flat_map(|id| self.graph.nodes[id].files.clone()).collect()
-    }
-
-    pub(crate) fn declares(target: &Target, label: &Label) -> bool {
-        EDGES.split_whitespace().flat_map(|attribute| target.labels(attribute)).any(|declared| declared == label)
     }
 
     /// Adds a task that writes `name` in its owner's package.

@@ -6,9 +6,10 @@ use anyhow::Result;
 use cukiln_nvcc::link::code_flags;
 use cukiln_nvcc::{escape_value, strings};
 use cukiln_toolkit::ArchList;
-use cukiln_workspace::{Configuration, Mode, Target};
+use cukiln_workspace::{Configuration, EXTERNAL, Mode, PackageId, Target};
 use indexmap::IndexSet;
 
+use crate::expand::relocate;
 use crate::graph::{Language, Linking, NodeId, TaskId};
 use crate::repositories::xla_archs;
 use crate::sources::is_shared_library;
@@ -59,7 +60,7 @@ impl Rule for (&Analysis<'_>, &Target) {
     }
 
     fn cuda_flag(&self, name: &str) -> Result<Vec<String>> {
-        cuda_flag(self.0.workspace, name)
+        Ok(cuda_flag(self.0.workspace, name)?.iter().map(|flag| relocate(self.0.workspace, flag)).collect())
     }
 
     fn has_feature(&self, name: &str, default: bool) -> Result<bool> {
@@ -74,6 +75,11 @@ impl Context {
         self.system_includes.shift_remove(Path::new("/usr/include"));
         Ok(())
     }
+}
+
+/// Unlike in a define, nvcc reads no backslash in a directory's name. Quotes keep it from splitting one at a comma.
+fn escape_directory(path: &str) -> String {
+    if path.contains(',') { format!("\"{path}\"") } else { path.to_owned() }
 }
 
 fn for_host(flags: impl IntoIterator<Item = String>) -> impl Iterator<Item = String> {
@@ -101,18 +107,26 @@ pub fn refuse_rule_flags(flags: &[String], attribute: &str) -> Result<(), Proble
 
 impl Analysis<'_> {
     pub(crate) fn context(&self, id: NodeId) -> Result<Context> {
-        let mut context = Context { quote_includes: [".".into(), self.outputs.bin()].into(), ..Context::default() };
-        let nodes = &self.graph.nodes;
-        let mut uses_toolkit = false;
-        for interface in [id].into_iter().chain(self.graph.visible_from(&nodes[id])).map(|id| &nodes[id].interface) {
-            context.defines.extend(interface.defines.iter().cloned());
-            context.cuda_defines.extend(interface.cuda_defines.iter().cloned());
+        let (mut context, nodes) = (Context::default(), &self.graph.nodes);
+        let offer = self.graph.offer(id, nodes[id].compile_deps());
+        context.defines.extend(offer.definers.iter().flat_map(|&id| &nodes[id].interface.defines).cloned());
+        context
+            .cuda_defines
+            .extend(offer.cuda_definers.iter().flat_map(|&id| &nodes[id].interface.cuda_defines).cloned());
+        for interface in offer.includers.iter().map(|&id| &nodes[id].interface) {
             context.includes.extend(interface.includes.iter().cloned());
             context.system_includes.extend(interface.system_includes.iter().cloned());
             context.header_tasks.extend(&interface.header_tasks);
-            uses_toolkit |= interface.uses_toolkit;
         }
-        if uses_toolkit {
+        for repository in offer.repositories.iter() {
+            let top = PackageId { repository: repository.to_string(), path: String::new() };
+            context.quote_includes.extend(self.outputs.include_directories(&top, Path::new("")));
+        }
+        // In Bazel, the main repository's root also leads to `external/NAME/...`.
+        if offer.repositories.len() > 1 && context.quote_includes.contains(Path::new(".")) {
+            context.quote_includes.extend(Path::new(EXTERNAL).parent().map(Path::to_owned));
+        }
+        if offer.uses_toolkit {
             context.add_toolkit(self.tools)?;
         }
         Ok(context)
@@ -223,7 +237,7 @@ impl Flags<'_> {
         args.extend(has("nvcc_extended_lambda", true)?.then(|| "--extended-lambda".to_owned()));
         let includes = context.quote_includes.iter().chain(&context.includes);
         let directories = [with_flag("-I", includes), with_flag("-isystem", &context.system_includes)].concat();
-        args.extend(directories.iter().map(|word| escape_value(word)));
+        args.extend(directories.iter().map(|word| escape_directory(word)));
         args.extend(match configuration.mode {
             Mode::Fastbuild => strings(["-O0", "-Xcompiler", "-g1"]),
             Mode::Dbg => strings(["-O0", "-g"]),
@@ -231,11 +245,14 @@ impl Flags<'_> {
                 strings(["-O2", "-DNDEBUG", "--dopt", "on", "-Xcompiler", "-g0,-ffunction-sections,-fdata-sections"])
             }
         });
-        let local = [self.rule.options("local_defines")?, self.rule.options("host_local_defines")?].concat();
-        let defines = context.defines.iter().chain(&context.cuda_defines).chain(&local);
+        let (local, host_local) = (self.rule.options("local_defines")?, self.rule.options("host_local_defines")?);
+        let defines = local.iter().chain(&context.cuda_defines).chain(&host_local).chain(&context.defines);
         args.extend(defines.map(|define| format!("-D{}", escape_value(define))));
         args.extend(self.device_options()?);
         let mut host = strings(HOST_DEFAULTS);
+        let (uses_defaults, skipped) =
+            (has("cuda_host_use_toolchain_flags", true)?, self.rule.cuda_flag("cc_host_compile_flags_to_skip")?);
+        host.retain(|flag| flag == "-fPIC" || (uses_defaults && !skipped.contains(flag)));
         host.extend(configuration.copts.iter().filter(|_| has("cuda_host_use_copts", false).unwrap_or(false)).cloned());
         host.extend(
             configuration.cxxopts.iter().filter(|_| has("cuda_host_use_cxxopts", false).unwrap_or(false)).cloned(),

@@ -11,7 +11,7 @@ use indexmap::IndexSet;
 
 use crate::graph::{Action, File, Graph, Language, Task, TaskId};
 use crate::link::DeviceContents;
-use crate::toolkit_link::ToolkitLink;
+use crate::toolkit_link::{ToolkitLink, keep_workspace_links};
 use crate::{Problem, Tools, diagnostics, layering, outputs};
 
 pub trait Reporter: Sync {
@@ -102,6 +102,8 @@ impl<'a> Execution<'a> {
                 artifact.executable = *executable;
                 Ok(artifact)
             }
+            Action::Copy { source, substitutions, executable } => self.copy(task, source, substitutions, *executable),
+            Action::Script(script, index) => self.script_output(task, script, *index),
             Action::Seal(spec) => self.seal(task, spec),
             Action::Link(spec) => self.link(id, spec),
         };
@@ -122,6 +124,7 @@ impl<'a> Execution<'a> {
         let as_argument = if subject.starts_with(['-', '@']) { format!("./{subject}") } else { subject.to_string() };
         let link = self.toolkit_link.get();
         let mut args = link.map_or_else(|| Ok(args.to_vec()), |link| link.args(self.tools, language, args))?;
+        keep_workspace_links(self.tools, language, &mut args)?;
         args.push(as_argument);
         let mut compiled = match language {
             Language::Cuda => self.compile_cuda(task, &subject, args)?,

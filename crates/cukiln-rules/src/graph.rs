@@ -1,6 +1,7 @@
 //! What analysis makes: a node for each target, and the tasks that build their files.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use cukiln_toolkit::{ArchList, Linkage};
@@ -9,6 +10,8 @@ use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
 use crate::Problem;
+use crate::inherited::Offer;
+use crate::script::Script;
 
 pub type NodeId = usize;
 pub type TaskId = usize;
@@ -45,17 +48,27 @@ pub struct Node {
     /// What building it by name yields.
     pub files: Vec<File>,
     /// Why it cannot be built in this configuration.
-    pub incompatibility: Option<String>,
+    pub incompatibility: Option<Arc<Problem>>,
     pub program: Option<Program>,
     /// Its tags keep it away from remote servers.
     pub(crate) stays_local: bool,
+    /// Whether it, or anything that it needs to run, links the toolkit's libraries.
+    pub uses_cuda: bool,
     pub(crate) role: Role,
     pub(crate) deps: Vec<NodeId>,
     pub(crate) implementation_deps: Vec<NodeId>,
+    /// Programs in its `deps`. As in Bazel, they give their dependencies' headers and nothing to link.
+    pub(crate) header_deps: Vec<NodeId>,
     pub(crate) dynamic_deps: Vec<NodeId>,
     pub(crate) data: Vec<NodeId>,
     pub(crate) interface: Interface,
     pub(crate) linking: Linking,
+    /// What a compile gets by depending on it.
+    pub(crate) offer: Offer,
+    /// It and the targets that it needs to run, as far as they have `data`.
+    pub(crate) with_data: Arc<[NodeId]>,
+    /// Its compiles may include what no target declares.
+    pub(crate) skips_header_check: bool,
 }
 
 /// What a target passes on to the compiles that depend on it.
@@ -69,6 +82,8 @@ pub struct Interface {
     /// Tasks that make its headers.
     pub header_tasks: Vec<TaskId>,
     pub uses_toolkit: bool,
+    /// Its repository, unless that is built in.
+    pub repository: Option<Arc<str>>,
 }
 
 /// What a target passes on to links.
@@ -91,10 +106,8 @@ pub struct Linking {
 }
 
 pub struct Program {
-    pub is_test: bool,
     pub args: Vec<String>,
     pub env: Vec<(String, String)>,
-    pub timeout_seconds: u64,
 }
 
 pub struct Task {
@@ -124,6 +137,14 @@ pub enum Action {
         content: String,
         executable: bool,
     },
+    /// A file's contents, with each first string replaced by the second.
+    Copy {
+        source: PathBuf,
+        substitutions: Vec<[String; 2]>,
+        executable: bool,
+    },
+    /// One of a command's outputs, by its index.
+    Script(Arc<Script>, usize),
     /// An archive that holds its own device link.
     Seal(LinkSpec),
     Link(LinkSpec),
@@ -169,7 +190,8 @@ impl File {
 impl Node {
     pub(crate) fn new(label: Label, location: String) -> Self {
         let (files, incompatibility, program, role, interface, linking) = Default::default();
-        let (deps, implementation_deps, dynamic_deps, data) = Default::default();
+        let (deps, implementation_deps, header_deps, dynamic_deps, data) = Default::default();
+        let (uses_cuda, offer, with_data, skips_header_check) = Default::default();
         Self {
             label,
             location,
@@ -180,8 +202,13 @@ impl Node {
             role,
             deps,
             implementation_deps,
+            header_deps,
             dynamic_deps,
             data,
+            uses_cuda,
+            offer,
+            with_data,
+            skips_header_check,
             interface,
             linking,
         }
@@ -190,6 +217,16 @@ impl Node {
     /// Both kinds of edge.
     pub(crate) fn all_deps(&self) -> impl DoubleEndedIterator<Item = NodeId> + '_ {
         self.deps.iter().chain(&self.implementation_deps).copied()
+    }
+
+    /// The edges over which it passes headers on.
+    pub(crate) fn public_deps(&self) -> impl DoubleEndedIterator<Item = NodeId> + '_ {
+        self.deps.iter().chain(&self.header_deps).copied()
+    }
+
+    /// The edges over which its own compiles get headers.
+    pub(crate) fn compile_deps(&self) -> impl DoubleEndedIterator<Item = NodeId> + '_ {
+        self.public_deps().chain(self.implementation_deps.iter().copied())
     }
 
     pub(crate) fn problem(&self, message: impl Into<String>) -> Problem {
@@ -215,14 +252,12 @@ impl Graph {
 
     /// The targets whose headers a target may include: one edge of either kind, and then `deps`.
     pub(crate) fn visible_from(&self, node: &Node) -> IndexSet<NodeId> {
-        self.reach(node.all_deps(), |node| node.deps.iter().copied())
+        self.reach(node.compile_deps(), Node::public_deps)
     }
 
     /// A target's files, and all that it needs to run.
     pub fn runfiles(&self, id: NodeId) -> Vec<&File> {
-        let needed = self
-            .reach([id].into_iter(), |node| node.all_deps().chain(node.dynamic_deps.iter().chain(&node.data).copied()));
-        let data = needed.iter().flat_map(|&id| &self.nodes[id].data).chain([&id]);
+        let data = self.nodes[id].with_data.iter().flat_map(|&id| &self.nodes[id].data).chain([&id]);
         data.flat_map(|&id| &self.nodes[id].files).collect()
     }
 }

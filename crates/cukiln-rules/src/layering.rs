@@ -9,14 +9,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::{Graph, NodeId, OutputTree, Problem};
 
 pub fn check(graph: &Graph, target: NodeId, source: &Path, includes: &IncludeGraph) -> Result<(), Problem> {
-    if includes.files.len() <= 1 {
+    if includes.files.len() <= 1 || graph.nodes[target].skips_header_check {
         return Ok(());
     }
-    let below = graph.reach([target].into_iter(), |node| node.all_deps());
-    let mut check = Check { graph, below, visible: FxHashMap::default() };
+    let mut check = Check { graph, below: [target].into(), expanded: 0, visible: FxHashMap::default() };
     let mut allowed = FxHashSet::from_iter([source]);
     let mut doubtful = Vec::new();
-    for include in includes.includes.iter().filter(|include| !OutputTree::is_external(&include.to)) {
+    for include in
+        includes.includes.iter().filter(|it| !OutputTree::is_external(&it.from) && !OutputTree::is_external(&it.to))
+    {
         // The source is this target's, whoever else lists it too.
         let owners = if include.from == source { vec![target] } else { check.owners(&include.from) };
         if owners.iter().any(|&owner| check.may_include(owner, &include.to)) {
@@ -34,7 +35,7 @@ pub fn check(graph: &Graph, target: NodeId, source: &Path, includes: &IncludeGra
     if let Some((_, problem)) = doubtful.into_iter().find(|(header, _)| !allowed.contains(header.as_path())) {
         return Err(problem);
     }
-    match includes.files.iter().find(|file| check.owners(file).is_empty() && !OutputTree::is_external(file)) {
+    match includes.files.iter().find(|file| !OutputTree::is_external(file) && check.owners(file).is_empty()) {
         Some(file) => Err(check.problem(target, "", file)),
         None => Ok(()),
     }
@@ -42,7 +43,9 @@ pub fn check(graph: &Graph, target: NodeId, source: &Path, includes: &IncludeGra
 
 struct Check<'g> {
     graph: &'g Graph,
+    /// The targets below the compile's, found nearest first and only as far as needed, and how many have been followed.
     below: IndexSet<NodeId>,
+    expanded: usize,
     visible: FxHashMap<NodeId, IndexSet<NodeId>>,
 }
 
@@ -51,8 +54,17 @@ impl<'g> Check<'g> {
         self.graph.declared.get(file).map_or(&[], Vec::as_slice)
     }
 
-    fn owners(&self, file: &Path) -> Vec<NodeId> {
-        self.declarations(file).iter().map(|&(owner, _)| owner).filter(|owner| self.below.contains(owner)).collect()
+    fn owners(&mut self, file: &Path) -> Vec<NodeId> {
+        self.declarations(file).iter().map(|&(owner, _)| owner).filter(|&owner| self.is_below(owner)).collect()
+    }
+
+    fn is_below(&mut self, id: NodeId) -> bool {
+        while !self.below.contains(&id) {
+            let Some(&next) = self.below.get_index(self.expanded) else { return false };
+            self.below.extend(self.graph.nodes[next].compile_deps());
+            self.expanded += 1;
+        }
+        true
     }
 
     fn may_include(&mut self, user: NodeId, header: &Path) -> bool {
@@ -60,7 +72,7 @@ impl<'g> Check<'g> {
         let exported_by =
             |wanted: &dyn Fn(NodeId) -> bool| declarations.iter().any(|&(owner, public)| public && wanted(owner));
         declarations.iter().any(|&(owner, _)| owner == user)
-            || exported_by(&|owner| graph.nodes[user].all_deps().any(|dep| dep == owner))
+            || exported_by(&|owner| graph.nodes[user].compile_deps().any(|dep| dep == owner))
             || {
                 let visible = self.visible.entry(user).or_insert_with(|| graph.visible_from(&graph.nodes[user]));
                 exported_by(&|owner| visible.contains(&owner))
@@ -71,14 +83,14 @@ impl<'g> Check<'g> {
         let nodes = &self.graph.nodes;
         let label = &nodes[user].label;
         let start = format!("{place}`{label}` includes `{}`", header.display());
-        let reachable = self.graph.reach([user].into_iter(), |node| node.all_deps());
+        let reachable = self.graph.reach([user].into_iter(), |node| node.compile_deps());
         let declarations = self.declarations(header);
         let problem = match declarations.iter().find(|(owner, _)| reachable.contains(owner)) {
             Some(&(owner, false)) => Problem::new(format!("{start}, which is private to `{}`", nodes[owner].label))
                 .hint(format!("move it from `srcs` to `hdrs` at {}", nodes[owner].location)),
             Some(&(owner, true)) => {
                 let leads_there =
-                    |dep: &&NodeId| self.graph.reach([**dep].into_iter(), |it| it.all_deps()).contains(&owner);
+                    |dep: &&NodeId| self.graph.reach([**dep].into_iter(), |it| it.compile_deps()).contains(&owner);
                 let visible = self.graph.visible_from(&nodes[user]);
                 let hiding =
                     visible.iter().find_map(|&id| Some((id, *nodes[id].implementation_deps.iter().find(leads_there)?)));

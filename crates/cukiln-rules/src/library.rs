@@ -97,6 +97,10 @@ impl Analysis<'_> {
             } else {
                 args.extend(self.flags(target).host_args(&context, language)?);
             }
+            if language != Language::Cuda {
+                let path = self.outputs.short_path(&source.path);
+                args.extend(self.workspace.configuration.copts_for(&target.label, path));
+            }
             let (count, named) = stems.get_mut(&stem(source)).expect("every stem was counted");
             let mut name = Path::new("_objs").join(&target.label.name);
             name.extend(
@@ -116,12 +120,16 @@ impl Analysis<'_> {
         args: Vec<String>,
         context: &Context,
     ) -> Result<File> {
+        if language == Language::Cuda {
+            refuse_what_nvcc_garbles([&source.path, name], context)?;
+        }
         let needs = context.header_tasks.iter().copied().chain(source.task).collect();
         self.add_task(id, name, needs, Action::Compile { language, source: source.path.clone(), args })
     }
 
     fn link_options(&mut self, id: NodeId, target: &Target) -> Result<()> {
-        let extra_inputs = self.files_in(target, "additional_linker_inputs");
+        let mut extra_inputs = self.files_in(target, "additional_linker_inputs");
+        extra_inputs.extend(self.files_in(target, "deps").into_iter().filter(|file| is_linker_script(&file.path)));
         let mut linking = Linking { extra_inputs, needs_runtime: target.kind.is_cuda(), ..Linking::default() };
         self.flags(target).link_options(&mut linking)?;
         self.graph.nodes[id].linking = linking;
@@ -180,6 +188,24 @@ impl Analysis<'_> {
         }
         Ok(())
     }
+}
+
+/// nvcc hands paths to a shell, and does not quote these characters rightly.
+fn refuse_what_nvcc_garbles(files: [&Path; 2], context: &Context) -> Result<(), Problem> {
+    let directories = context.includes.iter().chain(&context.system_includes).map(|path| (path.as_path(), "'"));
+    for (path, garbled) in files.map(|path| (path, "$`")).into_iter().chain(directories) {
+        if let Some(character) = path.to_string_lossy().chars().find(|&it| garbled.contains(it)) {
+            return Err(
+                Problem::new(format!("nvcc cannot read the {character} in `{}`", path.display())).hint("rename it")
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Bazel takes these in `deps`.
+pub fn is_linker_script(path: &Path) -> bool {
+    path.extension().is_some_and(|it| it == "ld" || it == "lds" || it == "ldscript")
 }
 
 /// `dir/libname.a` for the target `dir/name`.

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use cukiln_workspace::{Label, Target};
 
+use crate::Analysis;
+use crate::expand::Use;
 use crate::graph::{Action, NodeId, Program, Role};
 use crate::library::library_name;
 use crate::sources::is_shared_library;
-use crate::{Analysis, Problem};
 
 impl Analysis<'_> {
     pub(crate) fn program(&mut self, id: NodeId, target: &Target) -> Result<()> {
@@ -18,17 +19,23 @@ impl Analysis<'_> {
             let file = if is_shared_library(name) { name.into() } else { library_name(name, "so") };
             return self.link(id, target, file, true);
         }
-        let env = target.pairs("env").map(|(name, value)| {
-            Ok((name.as_text().unwrap_or_default().to_owned(), self.expand(target, value, true)?))
-        });
-        let (args, env) = (self.words(target, "args", true)?, env.collect::<Result<_>>()?);
-        let program = Program { is_test: target.kind.is_test(), args, env, timeout_seconds: timeout_seconds(target)? };
-        self.graph.nodes[id].program = Some(program);
+        self.runnable(id, target)?;
         self.link(id, target, name.into(), false)
     }
 
+    /// Lets `run` and `test` start the target's file.
+    pub(crate) fn runnable(&mut self, id: NodeId, target: &Target) -> Result<()> {
+        let env = target.pairs("env").map(|(name, value)| {
+            Ok((name.as_text().unwrap_or_default().to_owned(), self.expand(target, value, Use::RunTime)?))
+        });
+        let (args, env) = (self.words(target, "args", Use::RunTime)?, env.collect::<Result<_>>()?);
+        target.size_and_timeout()?;
+        self.graph.nodes[id].program = Some(Program { args, env });
+        Ok(())
+    }
+
     pub(crate) fn shared_library(&mut self, id: NodeId, target: &Target) -> Result<()> {
-        let filters = target.texts("exports_filter").map(|text| Label::parse(text, &target.label.package));
+        let filters = target.texts("exports_filter").map(|text| self.workspace.label(text, &target.label.package));
         let filters = filters.collect::<Result<Vec<_>, _>>()?;
         let passes = |label: &Label| {
             filters.iter().any(|filter| match filter.name.as_str() {
@@ -55,15 +62,5 @@ impl Analysis<'_> {
         node.files.push(file);
         node.role = if is_shared { Role::SharedLibrary } else { Role::Files };
         Ok(())
-    }
-}
-
-fn timeout_seconds(target: &Target) -> Result<u64, Problem> {
-    match target.text("timeout").or(target.text("size")).unwrap_or("medium").to_ascii_lowercase().as_str() {
-        "short" | "small" => Ok(60),
-        "moderate" | "medium" => Ok(300),
-        "long" | "large" => Ok(900),
-        "eternal" | "enormous" => Ok(3600),
-        other => Err(Problem::new(format!("`{other}` is not a test's size or timeout"))),
     }
 }

@@ -1,6 +1,6 @@
 //! Sorts a target's `srcs` by what is done with each, and works out what its headers offer to dependents.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 use cukiln_nvcc::normalise;
@@ -78,19 +78,23 @@ impl Analysis<'_> {
         self.virtual_includes(id, target, &headers)?;
         let mut system_includes = Vec::new();
         for include in self.expanded(target, "includes")? {
-            let directory = normalise(&target.label.package.directory().join(&include));
+            let directory = normalise(&Path::new(&target.label.package.path).join(&include));
             if directory.is_absolute() || directory.starts_with("..") {
                 return Err(Problem::new(format!("`{include}` in `includes` is outside the workspace")).into());
             }
-            let in_outputs = normalise(&self.outputs.bin().join(&directory));
-            system_includes.extend([if directory.as_os_str().is_empty() { ".".into() } else { directory }, in_outputs]);
+            system_includes.extend(self.outputs.include_directories(&target.label.package.top(), &directory));
         }
+        let package = &target.label.package;
+        let repository = self.workspace.has_sources(package)?.then(|| package.repository.as_str().into());
+        // Bazel's only check of a CUDA compile is its sandbox, and a dependency's files are not the user's to mend.
+        self.graph.nodes[id].skips_header_check =
+            !package.repository.is_empty() || (is_cuda && self.allows_undeclared_inputs(target));
         let defines = self.options(target, if is_cuda { "host_defines" } else { "defines" })?;
         let cuda_defines = if is_cuda { self.options(target, "defines")? } else { Vec::new() };
         let interface = &mut self.graph.nodes[id].interface;
         (interface.system_includes, interface.defines, interface.cuda_defines) =
             (system_includes, defines, cuda_defines);
-        interface.uses_toolkit = is_cuda;
+        (interface.uses_toolkit, interface.repository) = (is_cuda, repository);
         Ok(())
     }
 
@@ -100,9 +104,9 @@ impl Analysis<'_> {
         if (strip.is_none() && prefix.is_none()) || headers.is_empty() {
             return Ok(());
         }
-        let package = Path::new(&target.label.package.path);
+        let (package, top) = (target.label.package.directory(), target.label.package.top().directory());
         let strip = strip.unwrap_or_default();
-        let stripped = normalise(&strip.strip_prefix('/').map_or_else(|| package.join(strip), PathBuf::from));
+        let stripped = normalise(&strip.strip_prefix('/').map_or_else(|| package.join(strip), |it| top.join(it)));
         let prefix = normalise(Path::new(prefix.unwrap_or_default()));
         if prefix.is_absolute() || prefix.starts_with("..") {
             return Err(Problem::new("`include_prefix` must be a relative path with no `..`").into());

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use cukiln_engine::Outcome;
-use cukiln_nvcc::strings;
+use cukiln_nvcc::{flag_values, strings};
 use cukiln_toolkit::{Toolkit, is_script};
 
 use crate::graph::Language;
@@ -21,6 +21,20 @@ const KEEP_LINKS: &str = "-fno-canonical-system-headers";
 pub(crate) struct ToolkitLink {
     root: PathBuf,
     link: PathBuf,
+}
+
+/// A system directory in the workspace may be reached through a link too, as every external repository is. If GCC
+/// reported its headers by their real paths, a link that now leads elsewhere would go unnoticed.
+pub(crate) fn keep_workspace_links(tools: &Tools, language: Language, args: &mut Vec<String>) -> Result<()> {
+    if flag_values(args, "-isystem").all(|it| it.starts_with('/')) || args.iter().any(|arg| arg == KEEP_LINKS) {
+        return Ok(());
+    }
+    match language {
+        Language::Cuda if !tools.cuda_host()?.cxx.is_clang => args.extend(strings(["-Xcompiler", KEEP_LINKS])),
+        Language::C | Language::Cxx if !tools.compiler_for(language)?.is_clang => args.push(KEEP_LINKS.into()),
+        _ => {}
+    }
+    Ok(())
 }
 
 impl ToolkitLink {

@@ -40,15 +40,4 @@ impl Analysis<'_> {
     fn link_tree(&mut self, id: NodeId, target: &Target, links: Vec<(PathBuf, PathBuf)>) -> Result<File> {
         self.add_task(id, &Path::new("_links").join(&target.label.name), Vec::new(), Action::LinkTree(links))
     }
-
-    pub(crate) fn write_file(&mut self, id: NodeId, target: &Target) -> Result<()> {
-        let action = Action::Write {
-            content: target.text("content").unwrap_or_default().to_owned(),
-            executable: target.is_set("is_executable"),
-        };
-        let name = cukiln_workspace::Label::parse(target.text("out").unwrap_or_default(), &target.label.package)?.name;
-        let file = self.add_task(id, Path::new(&name), Vec::new(), action)?;
-        self.graph.nodes[id].files.push(file);
-        Ok(())
-    }
 }

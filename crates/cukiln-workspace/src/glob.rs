@@ -8,8 +8,6 @@ use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use crate::Problem;
 
 pub const BUILD_FILES: [&str; 2] = ["BUILD.bazel", "BUILD"];
-/// Deeper than any real tree, so only a loop of links gets there.
-const MAX_DEPTH: usize = 100;
 
 pub fn build_file_in(directory: &Path) -> Option<&'static str> {
     BUILD_FILES.into_iter().find(|name| directory.join(name).is_file())
@@ -21,17 +19,25 @@ fn is_output_tree(path: &Path) -> bool {
     name == "cukiln-out" || (path.is_symlink() && (name.starts_with("bazel-") || name.starts_with("cukiln-")))
 }
 
+/// Whether it is a link to a directory that the path to it passes through, below which nothing new is found.
+fn leads_back(path: &Path) -> bool {
+    let real = |path: &Path| std::fs::canonicalize(path).ok();
+    let Some(target) = path.is_symlink().then(|| real(path)).flatten() else { return false };
+    path.ancestors().skip(1).filter_map(real).any(|ancestor| ancestor == target)
+}
+
 /// Calls `visit` with each entry's relative path and whether it is a directory. It answers whether to go inside.
 pub fn walk(root: &Path, relative: &str, visit: &mut dyn FnMut(&str, bool) -> bool) -> Result<()> {
-    if relative.matches('/').count() > MAX_DEPTH {
-        return Err(Problem::new(format!("the links under `{}` lead in a circle", root.display())).into());
-    }
     for entry in fs_err::read_dir(root.join(relative))? {
-        let (path, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
-        let Ok(metadata) = std::fs::metadata(&path) else { continue };
+        let (path, name, kind) = entry.and_then(|entry| Ok((entry.path(), entry.file_name(), entry.file_type()?)))?;
+        let followed = if kind.is_symlink() { std::fs::metadata(&path).map(|it| it.file_type()) } else { Ok(kind) };
+        let Ok(kind) = followed else { continue };
         let name = name.to_string_lossy();
         let below = if relative.is_empty() { name.into_owned() } else { format!("{relative}/{name}") };
-        if !(metadata.is_dir() && is_output_tree(&path)) && visit(&below, metadata.is_dir()) && metadata.is_dir() {
+        if !(kind.is_dir() && (is_output_tree(&path) || leads_back(&path)))
+            && visit(&below, kind.is_dir())
+            && kind.is_dir()
+        {
             walk(root, &below, visit)?;
         }
     }

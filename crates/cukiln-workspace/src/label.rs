@@ -2,8 +2,14 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
 
 use crate::Problem;
+
+/// Where a build finds the sources of external repositories, from the workspace's root.
+pub const EXTERNAL: &str = "cukiln-out/external";
 
 /// The main repository's name is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,21 +24,84 @@ pub struct Label {
     pub name: String,
 }
 
+/// What a repository calls the others, and itself.
+#[derive(Clone, Debug, Default)]
+pub struct Names {
+    /// A name that is not here means the repository of that name.
+    pub aliases: FxHashMap<String, String>,
+    pub module_name: Option<String>,
+    pub module_version: Option<String>,
+}
+
+/// The place where a label is written.
+#[derive(Clone, Debug, Default)]
+pub struct Home {
+    pub package: PackageId,
+    pub names: Arc<Names>,
+}
+
+impl Home {
+    pub fn label(&self, text: &str) -> Result<Label, Problem> {
+        let mut label = Label::parse(text, &self.package)?;
+        if text.starts_with('@')
+            && !text.starts_with("@@")
+            && let Some(repository) = self.names.aliases.get(&label.package.repository)
+        {
+            label.package.repository.clone_from(repository);
+        }
+        Ok(label)
+    }
+}
+
+/// Checks a repository's name, which becomes a directory's.
+pub fn repository_name(name: &str) -> Result<&str, Problem> {
+    if name.starts_with('.') || !name.chars().all(|it| it.is_ascii_alphanumeric() || "_-.+~".contains(it)) {
+        return Err(
+            Problem::new(format!("`{name}` is not a repository's name")).hint("use letters, digits, `_`, `-` and `.`")
+        );
+    }
+    Ok(match name {
+        // The older name.
+        "local_cuda" => "cuda",
+        // cukiln's own module for Bazel, which takes rules_cuda's place.
+        "rules_cukiln" => "rules_cuda",
+        name => name,
+    })
+}
+
 impl PackageId {
     pub fn main(path: &str) -> Self {
         Self { repository: String::new(), path: path.to_owned() }
     }
 
     pub fn label(&self, name: &str) -> Label {
-        Label { package: self.clone(), name: name.to_owned() }
+        self.clone().into_label(name)
     }
 
-    /// Its path from the main repository's root, as Bazel's execution root has it.
+    fn into_label(self, name: &str) -> Label {
+        Label { package: self, name: name.to_owned() }
+    }
+
+    /// Its path among outputs and runfiles, as Bazel's execution root has it.
     pub fn directory(&self) -> PathBuf {
+        self.under("external")
+    }
+
+    /// The path of its sources from the workspace's root.
+    pub fn source_directory(&self) -> PathBuf {
+        self.under(EXTERNAL)
+    }
+
+    fn under(&self, externals: &str) -> PathBuf {
         match self.repository.as_str() {
             "" => PathBuf::from(&self.path),
-            repository => ["external", repository, &self.path].iter().collect(),
+            repository => [externals, repository, &self.path].iter().filter(|part| !part.is_empty()).collect(),
         }
+    }
+
+    /// The top package of its repository.
+    pub fn top(&self) -> Self {
+        Self { repository: self.repository.clone(), path: String::new() }
     }
 
     pub fn contains(&self, other: &Self) -> bool {
@@ -66,9 +135,7 @@ impl Label {
         if !(is_path(name) || name == ".") || !(is_path(path) || path.is_empty()) {
             return Err(invalid("a part of it is empty, `.` or `..`"));
         }
-        // `@local_cuda` is the older name of `@cuda`.
-        let repository = if repository == "local_cuda" { "cuda" } else { repository };
-        Ok(PackageId { repository: repository.to_owned(), path: path.to_owned() }.label(name))
+        Ok(PackageId { repository: repository_name(repository)?.to_owned(), path: path.to_owned() }.into_label(name))
     }
 
     /// The path of the file with this label, from its repository's root.

@@ -3,13 +3,16 @@
 mod bazel;
 mod build;
 mod cache;
+mod completions;
 mod doctor;
 mod launcher;
 mod programs;
+mod query;
 mod session;
 mod summary;
 mod surroundings;
 mod terminal;
+mod testing;
 mod timings;
 mod toolkit;
 
@@ -17,6 +20,9 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
 use cukiln_engine::log;
+
+#[global_allocator]
+static ALLOCATOR: cukiln_workspace::Metered<std::alloc::System> = cukiln_workspace::Metered(std::alloc::System);
 
 /// Bazel's exit codes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,6 +32,7 @@ enum Exit {
     BadCommandLine = 2,
     TestsFailed = 3,
     NoTests = 4,
+    QueryFailed = 7,
     Interrupted = 8,
 }
 
@@ -41,7 +48,26 @@ Options (also read from .bazelrc, in Bazel's spellings):
       --explain             Say why each step ran
       --timings             Write a page and a Chrome trace that show where the time went
       --remote_cache=URL    Share results through a server; --remote_executor=URL also runs steps there
-      --@rules_cuda//cuda:FLAG=VALUE, --copt, --cxxopt, --linkopt, --define, --features";
+      --override_repository=NAME=DIR, --override_module=NAME=DIR, --registry=URL, --distdir=DIR
+      --nofetch             Use only the external repositories that are stored
+      --nobuild             Load, fetch and analyse, and build nothing
+      --@rules_cuda//cuda:FLAG=VALUE, --copt, --cxxopt, --linkopt, --define, --features, --platforms";
+
+const TEST_OPTIONS: &str = "\
+Options, beside those of `build`:
+      --test_filter=CASES   Which of each program's cases run
+      --test_tag_filters=TAG,-TAG, --test_size_filters=SIZE, --build_tests_only
+      --test_arg=ARG, --test_env=NAME=VALUE, --test_timeout=SECONDS
+      --test_output=WHAT    summary, errors (the default) or all
+      --nocache_test_results, --runs_per_test=N, --flaky_test_attempts=N
+      --run_under=COMMAND   Such as compute-sanitizer
+      --tests_per_gpu=N     How many tests share one GPU [default: 4]";
+
+const QUERY_OPTIONS: &str = "\
+Functions: deps, rdeps, somepath, allpaths, kind, filter, attr, labels, tests and set, joined by +, - and ^
+
+Options, beside those of `build`:
+      --output=FORM         label (the default), label_kind, location, package, or graph for Graphviz";
 
 /// A fast CUDA build system
 #[derive(Parser)]
@@ -51,16 +77,28 @@ enum Command {
     #[command(after_help = BUILD_OPTIONS)]
     Build(BuildArgs),
     /// Build and run tests
-    #[command(after_help = BUILD_OPTIONS)]
+    #[command(after_help = TEST_OPTIONS)]
     Test(BuildArgs),
     /// Build a program and run it; its own arguments follow `--`
     #[command(after_help = BUILD_OPTIONS)]
     Run(BuildArgs),
-    /// Write compile_commands.json for the targets, or for all of them
+    /// Ask about the graph of targets, as in 'deps(//app)'
+    #[command(after_help = QUERY_OPTIONS, alias = "cquery")]
+    Query(BuildArgs),
+    /// Write compile_commands.json for clangd, or with --raw the compilers' own commands
     #[command(after_help = BUILD_OPTIONS)]
     CompileCommands(BuildArgs),
     /// Remove this workspace's outputs
-    Clean,
+    Clean {
+        /// Also forget the repositories that no checksum or commit pins, so that they are fetched again
+        #[arg(long)]
+        expunge: bool,
+    },
+    /// Print the script that completes commands, options and targets in a shell
+    Completions { shell: completions::Shell },
+    /// What that script calls
+    #[command(hide = true, disable_help_flag = true)]
+    Complete(BuildArgs),
     /// Be a drop-in nvcc for another build tool; `cukiln /path/to/nvcc ARGS` picks the toolkit
     Nvcc,
     /// Install toolkits, and show the one in use
@@ -130,7 +168,10 @@ fn main() -> ExitCode {
         Command::Test(_) => build::run(build::Goal::Test, &raw(), jobserver),
         Command::Run(_) => build::run(build::Goal::Run, &raw(), jobserver),
         Command::CompileCommands(_) => build::run(build::Goal::CompileCommands, &raw(), jobserver),
-        Command::Clean => build::clean(),
+        Command::Query(_) => query::run(&raw()),
+        Command::Clean { expunge } => build::clean(expunge),
+        Command::Completions { shell } => completions::print_script(shell),
+        Command::Complete(_) => completions::complete(&raw().concat()),
         Command::Toolkit(command) => toolkit::run(command),
         Command::Doctor(_) => doctor::run(&raw()),
         Command::Cache(command) => cache::run(command),

@@ -101,8 +101,8 @@ impl ToolkitRepositories {
         settings.version =
             configuration.given("@rules_cuda//cuda:version").filter(|it| !it.is_empty()).map(str::to_owned);
         settings.lock_file = root.map(|root| root.join(LOCK_FILE));
-        let tags = root.map(cuda_tags).transpose()?.unwrap_or_default();
-        let path = tags.iter().filter(|tag| tag.name == "toolkit").find_map(|tag| tag.texts("toolkit_path").next());
+        let tags = root.map(|root| cuda_tags(root, configuration)).transpose()?.unwrap_or_default();
+        let path = tags.iter().find_map(|tag| tag.texts("toolkit_path").next());
         settings.root = root.zip(path).map(|(root, path)| root.join(path));
         let wanted = settings.version.clone().or_else(|| settings.hermetic_version("CUDA"));
         let declared = tags

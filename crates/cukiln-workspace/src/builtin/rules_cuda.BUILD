@@ -25,7 +25,7 @@ string_flag(
     build_setting_default = "",
 )
 
-string_flag(
+label_flag(
     name = "runtime",
     build_setting_default = "@cuda//:cuda_runtime",
 )
@@ -33,6 +33,32 @@ string_flag(
 repeatable_string_flag(name = "copts")
 
 repeatable_string_flag(name = "host_copts")
+
+repeatable_string_flag(name = "cc_host_compile_flags_to_skip")
+
+PLATFORMS = [
+    "linux-x86_64",
+    "windows-x86_64",
+    "linux-sbsa",
+    "linux-aarch64",
+]
+
+string_flag(
+    name = "exec_platform",
+    build_setting_default = "",
+    values = [""] + PLATFORMS,
+)
+
+ARM_VARIANTS = [
+    "sbsa",
+    "aarch64",
+]
+
+string_flag(
+    name = "aarch64",
+    build_setting_default = "sbsa",
+    values = ARM_VARIANTS,
+)
 
 [
     config_setting(
@@ -47,11 +73,49 @@ repeatable_string_flag(name = "host_copts")
 
 [
     config_setting(
-        name = "compiler_is_" + compiler,
-        flag_values = {":compiler": compiler},
+        name = flag + "_is_" + value.replace("-", "_"),
+        flag_values = {flag: value},
     )
-    for compiler in [
-        "nvcc",
-        "clang",
+    for flag, values in {
+        "aarch64": ARM_VARIANTS,
+        "compiler": [
+            "nvcc",
+            "clang",
+        ],
+        "exec_platform": PLATFORMS,
+    }.items()
+    for value in values
+]
+
+[
+    config_setting(
+        name = name,
+        constraint_values = [
+            "@platforms//os:" + name.split("_")[1],
+            "@platforms//cpu:" + cpu,
+        ],
+    )
+    for name, cpu in {
+        "is_linux_aarch64_or_sbsa": "aarch64",
+        "is_linux_x86_64": "x86_64",
+        "is_windows_x86_64": "x86_64",
+    }.items()
+]
+
+[
+    (
+        constraint_setting(name = name + "_setting"),
+        constraint_value(
+            name = name,
+            constraint_setting = name + "_setting",
+        ),
+    )
+    for name in [
+        "rules_are_enabled",
+        "valid_toolchain_is_configured",
     ]
 ]
+
+toolchain_type(name = "toolchain_type")
+
+filegroup(name = "bzl_srcs")

@@ -1,5 +1,7 @@
 """What `@rules_cuda//cuda:defs.bzl` exports."""
 
+load("@rules_cc//cc:cc_library.bzl", "cc_library")
+
 cc_binary = native.cc_binary
 cc_shared_library = native.cc_shared_library
 cc_test = native.cc_test
@@ -23,3 +25,9 @@ def if_linux(if_true, if_false = []):
 
 def if_windows(if_true, if_false = []):
     return select({"@platforms//os:windows": if_true, "//conditions:default": if_false})
+
+def requires_cuda_enabled():
+    return requires_cuda()
+
+def cc_import_versioned_sos(name, shared_library):
+    cc_library(name = name, srcs = native.glob([shared_library + "*"], allow_empty = True))

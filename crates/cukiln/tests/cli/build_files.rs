@@ -3,7 +3,7 @@
 use crate::support::{CUKILN, Project, Run};
 
 /// The files that a build lists as its outputs.
-fn listed(run: Run) -> Vec<String> {
+pub fn listed(run: Run) -> Vec<String> {
     run.ok().stderr.lines().filter_map(|line| line.strip_prefix("  ")).map(str::to_owned).collect()
 }
 
@@ -94,7 +94,7 @@ fn mistakes_are_reported_with_file_line_and_fix() {
         ("filegroup(name = 'x', srcs = ['sub/file'])", &["write `//sub:file`"]),
         ("filegroup(name = 'x', srcs = glob(['../*']))", &["not a glob pattern"]),
         ("cc_library(name = 'x', srcs = ['k.cu'])", &["CUDA sources go in a `cuda_library`"]),
-        ("cc_library(name = 'x', deps = ['@abseil//absl/base'])", &["cukiln does not have `@abseil", "--> BUILD:1"]),
+        ("cc_library(name = 'x', deps = ['@abseil//absl/base'])", &["there is no repository `@abseil`", "--> BUILD:1"]),
     ];
     for (build, phrases) in cases {
         project.write("BUILD", build);
