@@ -120,3 +120,17 @@ fn launchers_with_toolkits_in_different_places_share_cicc_and_keep_the_promise()
     project.env.insert("CUKILN_CACHE_DIR", project.outside.join("empty"));
     assert_eq!(runs_of_cicc(&project), [0, 0, 1]);
 }
+
+#[test]
+fn launchers_in_different_checkouts_share_whole_compiles_under_a_base_directory() {
+    let server = Server::start("base");
+    let [first, second] = ["remote-base", "remote-other-base"].map(|name| {
+        let mut project = library(name, "");
+        project.env.insert("CUKILN_REMOTE_CACHE", server.address().into());
+        project.env.insert("CUKILN_BASE_DIR", project.root.clone());
+        let source = project.root.join("k.cu");
+        let run = project.run(CUKILN, &["nvcc", "-c", source.to_str().unwrap(), "-o", "k.o"]).ok();
+        (run.ran("preprocess"), project.read("k.o"))
+    });
+    assert!((first.0, second.0) == (2, 0) && first.1 == second.1);
+}
