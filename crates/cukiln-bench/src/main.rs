@@ -46,6 +46,12 @@ struct Args {
     /// A source to make a host-only edit in, twice. It is put back afterwards
     #[arg(long)]
     source: Option<PathBuf>,
+    /// A shell command that edits the project, such as by checking out the next commit. `$1` counts from 1
+    #[arg(long)]
+    replay: Option<String>,
+    /// How many times to run that command and build
+    #[arg(long, default_value = "2")]
+    rounds: usize,
 }
 
 fn main() -> Result<()> {
@@ -95,30 +101,47 @@ fn compare(args: Args) -> Result<()> {
         drop(edit);
         contenders.iter().try_for_each(|contender| contender.build().map(drop))?;
     }
+    if let Some(command) = args.replay {
+        let mut totals = vec![Some(0.0); contenders.len()];
+        for round in 1..=args.rounds {
+            let status =
+                std::process::Command::new("sh").args(["-c", &command, "replay", &round.to_string()]).status()?;
+            ensure!(status.success(), "`{command}` failed in round {round}");
+            let times = measure(&format!("Round {round}"), &contenders)?;
+            totals
+                .iter_mut()
+                .zip(times)
+                .for_each(|(total, time)| *total = total.zip(time).map(|(total, time)| total + time));
+        }
+        print_row("All rounds", &contenders, &totals);
+    }
     contenders.iter().try_for_each(Contender::verify)?;
     println!("\nIn every scenario, each of cukiln's outputs had the same bytes as nvcc's.");
     Ok(())
 }
 
-fn measure(scenario: &str, contenders: &[Contender]) -> Result<()> {
+fn measure(scenario: &str, contenders: &[Contender]) -> Result<Vec<Option<f64>>> {
     measure_only(scenario, contenders, |_| true)
 }
 
-fn measure_only(scenario: &str, contenders: &[Contender], takes_part: fn(Tool) -> bool) -> Result<()> {
-    let time = |contender: &Contender| {
-        Ok((contender.tool, takes_part(contender.tool).then(|| contender.build()).transpose()?))
-    };
-    let times = contenders.iter().map(time).collect::<Result<Vec<_>>>()?;
-    let best_peer =
-        times.iter().filter(|(tool, _)| tool.is_peer()).filter_map(|(_, seconds)| *seconds).reduce(f64::min);
-    let cells = times.iter().map(|&(tool, seconds)| {
+/// Gives each contender's seconds.
+fn measure_only(scenario: &str, contenders: &[Contender], takes_part: fn(Tool) -> bool) -> Result<Vec<Option<f64>>> {
+    let times =
+        contenders.iter().map(|it| takes_part(it.tool).then(|| it.build()).transpose()).collect::<Result<Vec<_>>>()?;
+    print_row(scenario, contenders, &times);
+    for launcher in contenders.iter().filter(|it| it.tool == Tool::Launcher) {
+        launcher.compare_with(&contenders[0])?;
+    }
+    Ok(times)
+}
+
+fn print_row(scenario: &str, contenders: &[Contender], times: &[Option<f64>]) {
+    let times = || contenders.iter().map(|it| it.tool).zip(times.iter().copied());
+    let best_peer = times().filter(|(tool, _)| tool.is_peer()).filter_map(|(_, seconds)| seconds).reduce(f64::min);
+    let cells = times().map(|(tool, seconds)| {
         let Some(seconds) = seconds else { return "-".to_owned() };
         let ratio = best_peer.filter(|_| !tool.is_peer()).map(|best| format!(" (**{:.2}x**)", best / seconds));
         format!("{seconds:.*}{}", if seconds < 1.0 { 3 } else { 1 }, ratio.unwrap_or_default())
     });
     println!("| {scenario} | {} |", cells.collect::<Vec<_>>().join(" | "));
-    contenders
-        .iter()
-        .filter(|it| it.tool == Tool::Launcher)
-        .try_for_each(|launcher| launcher.compare_with(&contenders[0]))
 }
