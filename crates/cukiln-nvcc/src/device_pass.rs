@@ -30,15 +30,12 @@ const SLICEABLE_FLAGS: &str = "--c++11 --c++14 --c++17 --c++20 --static-host-stu
     --unsigned_chars --unsigned_wchar_t --arm_cross_compiler --diag_suppress --promote_warnings --pending_instantiations \
     -w -Werror -arch -m64 --no-version-ident -ftz -prec_div -prec_sqrt -fmad -fast-math --gen_div_approx_ftz -O3 \
     -generate-line-info --include_file_name -tused --module_id_file_name --gen_c_file_name --stub_file_name \
-    --gen_device_file_name --simt-only -o";
+    --gen_device_file_name --gen_module_id_file --simt-only -o";
 
 /// Why the plan's device passes must see their whole input, if they must.
 pub fn reason_not_to_slice(plan: &Plan) -> Option<String> {
     if !plan.version().is_some_and(|[major, minor, _]| SLICED_VERSIONS.contains(&[major, minor])) {
         return Some("it has not been checked on this toolkit".into());
-    }
-    if plan.with_role(Role::Cudafe).next().is_none() {
-        return Some("with no host pass, nothing else would report an error in a dropped declaration".into());
     }
     let flags = plan.with_role(Role::Cicc).flat_map(|command| &command.args).filter(|arg| arg.starts_with('-'));
     let mut names = flags.map(|flag| flag.split_once('=').map_or(&**flag, |(name, _)| name));

@@ -15,6 +15,7 @@ pub mod link;
 mod markers;
 mod pipeline;
 mod plan;
+mod proofs;
 mod shell;
 mod source_stamps;
 

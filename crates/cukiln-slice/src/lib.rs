@@ -11,17 +11,17 @@ mod conversions;
 mod declaration;
 mod emit;
 mod emitters;
-mod host;
 mod host_object;
 mod items;
 mod lex;
 mod names;
 mod outline;
+mod proven;
 mod reach;
 mod syntax;
 mod waiting;
 
-pub use host::{HostOptions, HostSlice, Unproven, slice_for_host};
+pub use proven::{HostOptions, ProvenSlice, Unproven, slice_for_host, slice_without_host_pass};
 
 pub use outline::{Outline, Spare};
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result};
-use cukiln_engine::{Artifact, Outcome, Saving};
+use cukiln_engine::{Artifact, Outcome, Saving, Step};
 
 use super::Pipeline;
 use super::reuse::SlicedRun;
@@ -67,6 +67,36 @@ impl Pipeline<'_> {
             outcome = self.retarget(&outcome, led, command)?;
         }
         Ok(Some(outcome))
+    }
+
+    /// With no host pass to report errors, only declarations that cicc itself has accepted before can go.
+    pub(super) fn lone_cicc(&self, index: usize, whole: Step) -> Result<Outcome> {
+        let is_text = |(name, _): &(String, Artifact)| {
+            self.plan.writer_of(name).is_some_and(|it| self.plan.commands[it].role == Role::Preprocess)
+        };
+        let (Some(libraries), Some(place)) = (&self.libraries, whole.inputs.iter().position(is_text)) else {
+            return self.run_anywhere(&whole);
+        };
+        let proofs = self.proofs(&[index])?;
+        let slice = self.engine.work("scan", &whole.subject, u32::MAX, || {
+            let (text, classifier) = (whole.inputs[place].1.read()?, libraries.classifier());
+            Ok(cukiln_slice::slice_without_host_pass(&text, &self.slicer_options(&classifier), &|hash| {
+                proofs.holds(hash)
+            }))
+        })?;
+        let Some(slice) = slice else { return self.run_anywhere(&whole) };
+        let mut step = whole.clone();
+        step.inputs[place].1 =
+            slice.text.as_deref().map_or(Ok(whole.inputs[place].1.clone()), |text| self.engine.artifact(text))?;
+        let mut outcome = self.run_anywhere(&step)?;
+        if !outcome.is_clean() && slice.text.is_some() {
+            self.note_unsliced(&format!("cicc said of the slice: {}", super::first_error(&outcome)));
+            outcome = self.run_anywhere(&whole)?;
+        }
+        if outcome.succeeded() {
+            proofs.add(self.engine, &slice.unproven, &outcome.messages());
+        }
+        Ok(outcome)
     }
 
     /// Turns the outputs of one run of cicc into those of another.

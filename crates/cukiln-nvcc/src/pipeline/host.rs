@@ -2,17 +2,17 @@
 
 use anyhow::Result;
 use cukiln_engine::{Outcome, Step};
-use cukiln_slice::{HostOptions, HostSlice};
+use cukiln_slice::{HostOptions, ProvenSlice};
 
 use super::{Pipeline, StepResult, first_error};
-use crate::host::environment_key;
-use crate::host_pass::{Proofs, later_text, reason_not_to_slice};
+use crate::host_pass::{later_text, reason_not_to_slice};
 use crate::plan::RESULT;
+use crate::proofs::Proofs;
 use crate::{Role, Unsupported};
 
 /// What the host compile needs to know of the slice that cudafe++ was given.
 pub(super) struct SlicedHost {
-    slice: HostSlice,
+    slice: ProvenSlice,
     proofs: Proofs,
 }
 
@@ -38,13 +38,9 @@ impl Pipeline<'_> {
             self.note_host_unsliced(&reason);
             return Ok(None);
         }
-        let mut key = environment_key(self.engine, "proven declarations")?;
-        for tool in self.host.compile_tools.iter().chain([&self.programs[index], &self.programs[compile]]) {
-            key = key.digest(&self.engine.tool_digest(tool)?);
-        }
+        let proofs = self.proofs(&[index, compile])?;
         let compile = &self.plan.commands[compile];
         self.engine.work("scan", &whole.subject, u32::MAX, || {
-            let proofs = Proofs::load(self.engine, key, [&self.plan.commands[index], compile]);
             let level = compile.args.iter().rfind(|arg| arg.starts_with("-O"));
             let Some(later_text) = later_text(libraries.toolkit_dirs()) else { return Ok(None) };
             let classifier = libraries.classifier();
@@ -96,6 +92,15 @@ impl Pipeline<'_> {
             proofs.add(self.engine, &slice.unproven, &(whole.messages() + &outcome.messages()));
         }
         Ok(outcome)
+    }
+
+    /// What has been proven for the tools and the flags of some commands.
+    pub(super) fn proofs(&self, indices: &[usize]) -> Result<Proofs> {
+        let mut key = crate::environment_key(self.engine, "proven declarations")?;
+        for tool in self.host.compile_tools.iter().chain(indices.iter().map(|&index| &self.programs[index])) {
+            key = key.digest(&self.engine.tool_digest(tool)?);
+        }
+        Ok(Proofs::load(self.engine, key, &indices.iter().map(|&index| &self.plan.commands[index]).collect::<Vec<_>>()))
     }
 
     fn note_host_unsliced(&self, reason: &str) {

@@ -150,6 +150,10 @@ impl<'a> Pipeline<'a> {
         }
     }
 
+    fn has_host_pass(&self) -> bool {
+        self.plan.with_role(Role::Cudafe).next().is_some()
+    }
+
     fn note_unsliced(&self, reason: &str) {
         self.engine.note(self.subject, &format!("not sliced, because {reason}"));
     }
@@ -205,7 +209,10 @@ impl<'a> Pipeline<'a> {
     fn dependencies_of(&self, command: &Command) -> Vec<usize> {
         // To find the passes that it can share with, cicc needs their slices too. The first pass confirms warnings.
         let witness = (command.role == Role::Cicc).then(|| self.first_cicc());
-        let partners = self.partners_of(command, Sensitivity::NONE).chain(witness).filter(|_| self.libraries.is_some());
+        let partners = self
+            .partners_of(command, Sensitivity::NONE)
+            .chain(witness)
+            .filter(|_| self.libraries.is_some() && self.has_host_pass());
         let reads = partners.flat_map(|index| &self.plan.commands[index].reads).chain(&command.reads);
         reads.filter_map(|name| self.plan.writer_of(name)).collect()
     }
@@ -259,6 +266,7 @@ impl<'a> Pipeline<'a> {
         let step = self.step(index);
         let outcome = match self.plan.commands[index].role {
             Role::Preprocess => return self.preprocess(index),
+            Role::Cicc if !self.has_host_pass() => self.lone_cicc(index, step)?,
             Role::Cicc => self.sliced_cicc(index)?.map_or_else(|| self.run_anywhere(&step), Ok)?,
             Role::Ptxas => self.ptxas(index)?,
             Role::Cudafe => self.cudafe(index)?,

@@ -69,7 +69,7 @@ impl Pipeline<'_> {
         let step = self.step(index);
         let mut result = StepResult { outcome: self.engine.execute(&step)?, ..StepResult::default() };
         let Some((name, output)) = result.outcome.outputs.first_key_value() else { return Ok(result) };
-        let is_for_cicc = self.plan.with_role(Role::Cicc).any(|cicc| cicc.reads.contains(name));
+        let is_for_cicc = self.has_host_pass() && self.plan.with_role(Role::Cicc).any(|cicc| cicc.reads.contains(name));
         self.engine.work("scan", &step.subject, u32::MAX, || {
             let text = output.read()?;
             result.files_read = markers::files_read(&text);

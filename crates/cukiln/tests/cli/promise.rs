@@ -69,13 +69,16 @@ fn user_code_that_breaks_an_unused_library_declaration_is_still_an_error() {
     let project = Project::new("broken-library");
     let include = "#include <cuda_fp16.h>\n#include <cuComplex.h>\n";
     prove_headers(&project, include, "");
+    project.cukiln("nvcc -ptx headers/only.cu").ok();
     for before in [
         "#define cuCabsf 1\n",
         "namespace mine { struct cuFloatComplex; }\nusing namespace mine;\n",
         "int make_cuFloatComplex;\n",
     ] {
         project.write("k.cu", format!("{before}{include}"));
-        assert_ne!(project.assert_same_as_nvcc(&["-c", "k.cu"], &["k.o"]).code, 0, "{before}");
+        for mode in ["-c", "-ptx"] {
+            assert_ne!(project.assert_same_as_nvcc(&[mode, "k.cu"], &[]).code, 0, "{before}");
+        }
     }
 }
 
@@ -107,6 +110,8 @@ fn every_kind_of_output_keeps_the_promise() {
         "-c -gencode=arch=compute_90,code=compute_90 -use_fast_math -Xptxas -w",
     ];
     for mode in modes {
+        project.write("empty.cu", "#include <cstdio>\n");
+        project.cukiln(&format!("nvcc {mode} empty.cu -o out")).ok();
         project.assert_same_as_nvcc(&mode.split(' ').chain(["k.cu", "-o", "out"]).collect::<Vec<_>>(), &["out"]).ok();
     }
 }

@@ -1,6 +1,6 @@
-//! Slices the input of the host pass.
+//! Slices the input of the host pass, or of a device pass that has none beside it.
 //!
-//! Nothing comes after this pass to report what a dropped declaration would have. So a declaration goes only if the
+//! No other pass reports what a dropped declaration would have. So a declaration goes only if the
 //! same text, in the same surroundings, is known to have passed the same compilers without a word.
 
 use std::ops::RangeInclusive;
@@ -24,14 +24,14 @@ pub struct HostOptions<'a> {
     pub inlines: bool,
 }
 
-pub struct HostSlice {
+pub struct ProvenSlice {
     /// `None` if too little is proven yet for a slice to pay.
     pub text: Option<Vec<u8>>,
     pub unproven: Vec<Unproven>,
     lacks_special_functions: bool,
 }
 
-impl HostSlice {
+impl ProvenSlice {
     /// Whether an object that was compiled from it has a symbol which dropped code would have moved or renumbered.
     pub fn may_have_changed(&self, object: &[u8]) -> bool {
         self.text.is_some() && host_object::has_movable_symbol(object, self.lacks_special_functions)
@@ -45,19 +45,40 @@ pub struct Unproven {
     pub lines: RangeInclusive<u32>,
 }
 
-pub fn slice_for_host(text: &[u8], options: &HostOptions) -> Option<HostSlice> {
-    let source = lex::lex(text, options.common.origin_of)?;
-    let mut unit = items::parse(&source);
-    if specialises_for_library_types(&source, &unit.items) {
+pub fn slice_for_host(text: &[u8], options: &HostOptions) -> Option<ProvenSlice> {
+    slice(text, &options.common, options.is_proven, Some(options))
+}
+
+pub fn slice_without_host_pass(text: &[u8], options: &Options, is_proven: &dyn Fn(u64) -> bool) -> Option<ProvenSlice> {
+    slice(text, options, is_proven, None)
+}
+
+fn slice(
+    text: &[u8],
+    options: &Options,
+    is_proven: &dyn Fn(u64) -> bool,
+    host: Option<&HostOptions>,
+) -> Option<ProvenSlice> {
+    let source = lex::lex(text, options.origin_of)?;
+    let mut items = items::parse(&source).items;
+    if specialises_for_library_types(&source, &items) {
         return None;
     }
-    emitters::pin(&source, &mut unit.items, options.common.relocatable);
-    let unproven = pin_unproven(&source, &mut unit.items, options.is_proven);
-    let lacks_special_functions = options.inlines || !host_object::shares_with_special_functions(&source);
-    host_object::pin(&source, &mut unit.items, lacks_special_functions);
-    let kept = reach::kept_tokens(&source, &unit.items, vec![false; source.symbols.len()], options.later_text);
+    emitters::pin(&source, &mut items, options.relocatable);
+    let unproven = pin_unproven(&source, &mut items, is_proven);
+    let lacks_special_functions =
+        host.is_some_and(|host| host.inlines || !host_object::shares_with_special_functions(&source));
+    if host.is_some() {
+        host_object::pin(&source, &mut items, lacks_special_functions);
+    }
+    let kept = reach::kept_tokens(
+        &source,
+        &items,
+        vec![false; source.symbols.len()],
+        host.map_or(b"", |host| host.later_text),
+    );
     let pays = kept.iter().filter(|kept| !**kept).count() * WORTHWHILE_SHARE > kept.len();
-    Some(HostSlice { text: pays.then(|| emit::emit(&source, &kept)), unproven, lacks_special_functions })
+    Some(ProvenSlice { text: pays.then(|| emit::emit(&source, &kept)), unproven, lacks_special_functions })
 }
 
 /// That is an error if any library declaration, used or not, has instantiated the template first.

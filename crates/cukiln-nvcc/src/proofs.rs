@@ -1,0 +1,62 @@
+//! The library declarations that the compilers have been seen to accept.
+
+use cukiln_engine::{Digest, Engine, Key, STEP_DIR};
+use cukiln_slice::Unproven;
+
+use crate::Command;
+
+/// Flags whose whole effect is in the text of a declaration, or that name this compile alone.
+const UNKEYED_FLAG_PREFIXES: [&str; 7] = ["-D", "-U", "-I", "-iquote", "-isystem", "-frandom-seed", "--frandom-seed"];
+/// Beyond this many, the declarations of old toolkits and configurations are forgotten.
+const MOST_PROVEN: usize = 200_000;
+
+/// The hashes of the declarations that some tools, under certain flags, have accepted in silence.
+pub struct Proofs {
+    key: Digest,
+    sorted: Vec<u64>,
+}
+
+impl Proofs {
+    /// `key` covers the tools.
+    pub fn load(engine: &Engine, key: Key, commands: &[&Command]) -> Self {
+        let is_flag = |arg: &&String| {
+            arg.starts_with('-')
+                && !arg.contains(STEP_DIR)
+                && !UNKEYED_FLAG_PREFIXES.iter().any(|it| arg.starts_with(it))
+        };
+        let mut key = commands.iter().fold(key, |key, command| key.list(command.args.iter().filter(is_flag)));
+        // These take a separate value.
+        for pair in commands.iter().flat_map(|command| command.args.windows(2)) {
+            if pair[0].starts_with("--diag")
+                || pair[0] == "-arch"
+                || pair[0] == "-Werror" && !pair[1].starts_with(['-', '/'])
+            {
+                key = key.text(&pair[1]);
+            }
+        }
+        let key = key.finish();
+        Self { key, sorted: engine.store().read(&key).unwrap_or_default() }
+    }
+
+    pub fn holds(&self, hash: u64) -> bool {
+        self.sorted.binary_search(&hash).is_ok()
+    }
+
+    /// Adds the declarations of a slice that compiled, but for those on a line that `messages` may speak of.
+    pub fn add(&self, engine: &Engine, declarations: &[Unproven], messages: &str) {
+        let numbers = messages.split(|it: char| !it.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
+        let numbers: std::collections::BTreeSet<u32> = numbers.collect();
+        let is_quiet =
+            |it: &&Unproven| numbers.range(it.lines.clone()).next().is_none() || !messages.contains(&*it.file_name);
+        let new: Vec<_> = declarations.iter().filter(is_quiet).map(|it| it.hash).collect();
+        if !new.is_empty() {
+            // Read afresh, to keep what other compiles have added meanwhile.
+            let mut all: Vec<u64> =
+                engine.store().read(&self.key).filter(|all: &Vec<u64>| all.len() < MOST_PROVEN).unwrap_or_default();
+            all.extend(new);
+            all.sort_unstable();
+            all.dedup();
+            engine.store().write(&self.key, &all);
+        }
+    }
+}
