@@ -93,7 +93,7 @@ impl Parser<'_, '_> {
         let is_specialisation = !declaration.template_headers.is_empty() && !item.in_template;
         for parameter in source.split_list(parameters.clone()).unwrap_or_default() {
             // Nothing is deduced from an argument that is left out.
-            if source.symbols[parameter.clone()].iter().any(|&symbol| symbol == ASSIGN) {
+            if source.symbols[parameter.clone()].contains(&ASSIGN) {
                 continue;
             }
             let Some(Name { symbol, arguments: Some(arguments) }) = self.named_class(parameter, declaration) else {

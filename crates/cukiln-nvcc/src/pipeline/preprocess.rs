@@ -73,10 +73,11 @@ impl Pipeline<'_> {
         self.engine.work("scan", &step.subject, u32::MAX, || {
             let text = output.read()?;
             result.files_read = markers::files_read(&text);
-            if let Some(libraries) = self.libraries.as_ref().filter(|_| is_for_cicc) {
-                if let Some(slice) = cukiln_slice::slice(&text, &self.slicer_options(&libraries.classifier())) {
-                    result.slice = Some((self.engine.artifact(&slice)?, Sensitivity::of(&slice)));
-                }
+            let libraries = self.libraries.as_ref().filter(|_| is_for_cicc);
+            if let Some(slice) =
+                libraries.and_then(|it| cukiln_slice::slice(&text, &self.slicer_options(&it.classifier())))
+            {
+                result.slice = Some((self.engine.artifact(&slice)?, Sensitivity::of(&slice)));
             }
             Ok(())
         })?;
