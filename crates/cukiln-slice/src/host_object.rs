@@ -38,6 +38,8 @@ pub fn pin(source: &Source, items: &mut [Item], drops_special_functions: bool) {
         // It calls some functions of the C library unasked, but only if they are declared.
         let is_c_function =
             item.is_function && !has_code && item.origin == Origin::System && !item.is_in_std && item.parent.is_none();
+        // It may be a device variable in the device pass, which the stub then registers.
+        let is_in_stub = item.is_variable && item.in_toolkit && !item.in_template;
         let is_reserved = item.names.iter().any(|&name| source.names.spelling(name).starts_with(b"__"));
         if item.parent.is_none() && item.needs.is_empty()
             || item.in_template && item.is_function && item.parent.is_none()
@@ -46,7 +48,7 @@ pub fn pin(source: &Source, items: &mut [Item], drops_special_functions: bool) {
         }
         if is_c_function && !is_reserved && !item.pinned {
             (items[id].pinned, items[id].is_mute) = (true, true);
-        } else if instantiates || item.suppresses_instantiation {
+        } else if instantiates || item.suppresses_instantiation || is_in_stub {
             let mut next = Some(id);
             while let Some(id) = next {
                 items[id].pinned = true;

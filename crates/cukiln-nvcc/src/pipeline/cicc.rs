@@ -1,7 +1,5 @@
 //! Runs cicc on a slice, once for all the architectures that can share it.
 
-use std::sync::atomic::Ordering;
-
 use anyhow::{Context, Result};
 use cukiln_engine::{Artifact, Outcome, Saving, Step};
 
@@ -34,8 +32,8 @@ impl Pipeline<'_> {
         let host_pass = self.plan.commands.iter().position(|command| command.role == Role::Cudafe);
         let has_warnings =
             !host_pass.and_then(|index| self.results[index].get()).is_some_and(|it| it.outcome.is_clean());
-        if index == self.first_cicc() && (has_warnings || self.slice_was_noisy.load(Ordering::Relaxed)) {
-            self.note_unsliced("it has warnings, which one pass over the whole input must confirm");
+        if has_warnings && self.plan.with_role(Role::Cicc).count() == 1 {
+            self.note_unsliced("it has warnings, which only the whole input can confirm");
             return Ok(None);
         }
         // The lowest architecture leads, since whatever it accepts the others accept too.
@@ -49,14 +47,9 @@ impl Pipeline<'_> {
         step.inputs[place].1 = slice.clone();
         step.outputs = ["-o", "--stub_file_name"].iter().filter_map(|flag| led.file(flag)).map(str::to_owned).collect();
         let mut outcome = SlicedRun { pipeline: self, command: led, step: &step, slice: place }.outcome()?;
-        if has_warnings || !outcome.is_clean() {
-            self.slice_was_noisy.store(true, Ordering::Relaxed);
-            // A slice that draws exactly the warnings that the whole input does has lost none and added none.
-            let whole = || self.run_anywhere(&self.step(self.first_cicc()));
-            if !outcome.succeeded() || whole()?.messages() != outcome.messages() {
-                self.note_unsliced(&format!("cicc said of the slice: {}", super::first_error(&outcome)));
-                return Ok(None);
-            }
+        if (has_warnings || !outcome.is_clean()) && !self.has_the_same_warnings(&outcome)? {
+            self.note_unsliced(&format!("cicc said of the slice: {}", super::first_error(&outcome)));
+            return Ok(None);
         }
         if leader != index {
             self.engine.saved(
@@ -67,6 +60,20 @@ impl Pipeline<'_> {
             outcome = self.retarget(&outcome, led, command)?;
         }
         Ok(Some(outcome))
+    }
+
+    /// Whether a slice drew exactly the warnings that cicc's front end has for the first architecture's whole input.
+    fn has_the_same_warnings(&self, sliced: &Outcome) -> Result<bool> {
+        if !sliced.succeeded() {
+            return Ok(false);
+        }
+        let mut step = Step { kind: "check warnings", outputs: Vec::new(), ..self.step(self.first_cicc()) };
+        step.args.insert(0, "--no_code_gen".into());
+        let whole = self.engine.run(&step)?;
+        // The later stages' warnings have no number, and come from code that is the same.
+        let is_same =
+            sliced.messages().strip_prefix(&whole.messages()).is_some_and(|later| !later.contains("warning #"));
+        Ok(whole.succeeded() && is_same)
     }
 
     /// With no host pass to report errors, only declarations that cicc itself has accepted before can go.
@@ -89,7 +96,7 @@ impl Pipeline<'_> {
         step.inputs[place].1 =
             slice.text.as_deref().map_or(Ok(whole.inputs[place].1.clone()), |text| self.engine.artifact(text))?;
         let mut outcome = self.run_anywhere(&step)?;
-        if !outcome.is_clean() && slice.text.is_some() {
+        if !outcome.succeeded() && slice.text.is_some() {
             self.note_unsliced(&format!("cicc said of the slice: {}", super::first_error(&outcome)));
             outcome = self.run_anywhere(&whole)?;
         }

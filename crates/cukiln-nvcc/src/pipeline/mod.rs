@@ -10,7 +10,7 @@ mod reuse;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 use anyhow::Result;
@@ -47,8 +47,6 @@ pub struct Pipeline<'a> {
     programs: Vec<PathBuf>,
     /// Present when the device passes are sliced.
     libraries: Option<Libraries>,
-    /// cicc printed something for one slice, so the first pass will see its whole input anyway.
-    slice_was_noisy: AtomicBool,
     sliced_host: OnceLock<host::SlicedHost>,
     /// The times of sources that ptxas has put into its output.
     stamps: Mutex<Vec<Stamp>>,
@@ -90,7 +88,7 @@ impl<'a> Pipeline<'a> {
             plan.commands.iter().position(is_host).ok_or_else(|| Unsupported("it compiles no source".into()))?;
         let host = HostCompiler::probe(engine, &programs[first], &plan.commands[first].args)?;
         let (results, preprocessed) = plan.commands.iter().map(|_| Default::default()).unzip();
-        let (libraries, slice_was_noisy, arch_tests, sliced_host, stamps, remaining) = Default::default();
+        let (libraries, arch_tests, sliced_host, stamps, remaining) = Default::default();
         let mut pipeline = Self {
             sliced_host,
             stamps,
@@ -104,7 +102,6 @@ impl<'a> Pipeline<'a> {
             host,
             programs,
             libraries,
-            slice_was_noisy,
             results,
             preprocessed,
             arch_tests,
