@@ -170,13 +170,17 @@ fn run_nvlink(
 ) -> Result<Outcome> {
     let names: Vec<_> = staged.iter().map(|(name, _)| name.clone()).collect();
     let own = strings(["-dlink", "-Xcompiler", "-fPIC", "-L", STEP_DIR, "-o", "dlink.o"]);
-    let args = [own, nvcc.host_args.clone(), flags, names.iter().map(|name| in_step_dir(name)).collect()].concat();
+    // Given many inputs, nvcc hides nvlink's arguments in a file. So it is told of the first, and the rest are added here.
+    let first = in_step_dir(&names[0]);
+    let args = [own, nvcc.host_args.clone(), flags, vec![first.clone()]].concat();
     let mut plan = Plan::parse(&nvcc.dry_run(&args, request.subject)?, &names)?;
     // nvlink must find the device runtime by `-l`: it links it only if it is used, and insists on it for LTO.
     let (device_runtime, nvvm) = (request.device_runtime()?, request.toolkit.nvvm_directory(request.spare_nvvm)?);
     staged.push((DEVICE_RUNTIME.into(), nvcc.engine.artifact(&fs_err::read(&device_runtime)?)?));
     for nvlink in plan.commands.iter_mut().filter(|it| it.role == Role::Nvlink) {
-        nvlink.reads.push(DEVICE_RUNTIME.into());
+        let after_first = nvlink.args.iter().position(|arg| *arg == first).map_or(0, |index| index + 1);
+        nvlink.args.splice(after_first..after_first, names[1..].iter().map(|name| in_step_dir(name)));
+        nvlink.reads.extend(names[1..].iter().cloned().chain([DEVICE_RUNTIME.into()]));
         nvlink.set_value("-nvvmpath", &nvvm.to_string_lossy());
     }
     let pipeline = Pipeline::new(nvcc.engine, &plan, request.subject, nvcc.directory, &staged)?;
