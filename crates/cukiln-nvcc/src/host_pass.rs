@@ -6,7 +6,9 @@ use crate::arch_tests::without_comments;
 use crate::{HostCompiler, Plan, Role};
 
 /// The host compiler's flags under which unused declarations leave no trace. One that ends in `*` is a prefix.
-const SLICEABLE_FLAGS: &str = "-c -x -o -w -pipe -pthread -pedantic -pedantic-errors -g0 -g1 -iquote* -isystem* \
+///
+/// `-g1` is not among them: GCC orders its debug strings by a hash table, whose size counts unused variables too.
+const SLICEABLE_FLAGS: &str = "-c -x -o -w -pipe -pthread -pedantic -pedantic-errors -g0 -iquote* -isystem* \
     -idirafter* --sysroot* -D* -U* -I* -O* -W* -m* -std=* -fPIC -fpic -fPIE -fpie -frandom-seed=* -fvisibility* \
     -ffunction-sections -fdata-sections -fomit-frame-pointer -fno-omit-frame-pointer -fstack-protector* \
     -fno-stack-protector -fstack-clash-protection -fcf-protection* -fexceptions -fno-exceptions -frtti -fno-rtti \

@@ -52,7 +52,7 @@ fn a_sliced_host_pass_emits_templates_in_nvccs_order() {
         std::cout << larger(1.f, n * 2.f) << std::to_string(larger(n, 3)) + \"x\" << std::stoi(words[1]) << std::pow(n, 2) << larger(VALUE, VALUE); k<<<1, 1>>>(0); }\n";
     let project = Project::with_files("host-order", &[("k.cu", source)]);
     for (flags, larger, value, falls_back) in [
-        ("-O0 -Xcompiler -g1", "std::max", "1L", false),
+        ("-O0", "std::max", "1L", false),
         ("-O2 -Xcompiler -Wall", "std::max", "1L", false),
         ("-O0", "max", "unnamed", true),
     ] {
