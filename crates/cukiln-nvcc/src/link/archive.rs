@@ -1,5 +1,8 @@
 //! Static libraries, and the command lines of the tools that read many objects.
 
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
 use anyhow::Result;
 use cukiln_engine::{Artifact, Engine, Outcome, Step, in_step_dir};
 use cukiln_problem::Problem;
@@ -8,12 +11,13 @@ use crate::{RESULT, strings};
 
 /// An archive of these members, which is the same on every run.
 pub fn archive(engine: &Engine, subject: &str, members: Vec<(String, Artifact)>) -> Result<Outcome> {
+    static AR: LazyLock<Option<PathBuf>> = LazyLock::new(|| which::which("ar").ok());
     let inputs = with_distinct_names(members);
     let names = inputs.iter().map(|(name, _)| in_step_dir(name));
     let mut step = Step {
         kind: "archive",
         subject: subject.to_owned(),
-        program: which::which("ar").map_err(|_| Problem::new("`ar` is not on PATH").hint("install binutils"))?,
+        program: AR.clone().ok_or_else(|| Problem::new("`ar` is not on PATH").hint("install binutils"))?,
         args: strings(["qcsD", &in_step_dir(RESULT)]).into_iter().chain(names).collect(),
         inputs,
         outputs: vec![RESULT.into()],

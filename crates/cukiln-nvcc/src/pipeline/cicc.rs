@@ -1,7 +1,7 @@
 //! Runs cicc on a slice, once for all the architectures that can share it.
 
 use anyhow::{Context, Result};
-use cukiln_engine::{Artifact, Outcome, Saving, Step};
+use cukiln_engine::{Artifact, Outcome, Saving, Status, Step};
 
 use super::Pipeline;
 use super::reuse::SlicedRun;
@@ -69,7 +69,14 @@ impl Pipeline<'_> {
         }
         let mut step = Step { kind: "check warnings", outputs: Vec::new(), ..self.step(self.first_cicc()) };
         step.args.insert(0, "--no_code_gen".into());
-        let whole = self.engine.run(&step)?;
+        let whole = self.engine.cached(&self.engine.key_of(&step)?, step.kind, &step.subject, |_| {
+            let outcome = self.engine.execute(&step)?;
+            // Having made no code, cicc reports failure even if it found no error. An error shows in the messages.
+            Ok(Outcome {
+                status: if outcome.status == Status::Exit(1) { Status::Success } else { outcome.status },
+                ..outcome
+            })
+        })?;
         // The later stages' warnings have no number, and come from code that is the same.
         let is_same =
             sliced.messages().strip_prefix(&whole.messages()).is_some_and(|later| !later.contains("warning #"));
