@@ -161,7 +161,10 @@ impl Nvcc<'_> {
     }
 
     fn plan(&self, line: &CommandLine, dry_run: &str) -> Result<Plan> {
-        let mut plan = Plan::parse(dry_run, &[])?;
+        // nvcc does not quote a `$` in the working directory. Where that is hidden, this value is replaced below.
+        let here = std::env::current_dir()?.to_string_lossy().replace('"', "\\\"");
+        let hidden = dry_run.replace(&format!("--orig_src_path_name \"{here}/"), "--orig_src_path_name \"");
+        let mut plan = Plan::parse(if self.directory == WorkingDirectory::Named { dry_run } else { &hidden }, &[])?;
         if plan.with_role(Role::Nvlink).next().is_some() {
             return Err(Unsupported("it links".into()).into());
         }
