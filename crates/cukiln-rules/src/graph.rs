@@ -250,6 +250,25 @@ impl Graph {
         reached
     }
 
+    /// Bazel's order for the link of `linked[0]`: each library before those that it uses, and otherwise as `deps` lists
+    /// them. Projects rely on it, when a library calls one that is listed after it and is no dependency of its own.
+    pub(crate) fn link_order(&self, linked: &IndexSet<NodeId>) -> Vec<NodeId> {
+        let (mut finished, mut seen) = (Vec::new(), IndexSet::new());
+        let mut pending = vec![(linked[0], false)];
+        while let Some((id, is_finished)) = pending.pop() {
+            if is_finished {
+                finished.push(id);
+            } else if linked.contains(&id) && seen.insert(id) {
+                pending.push((id, true));
+                pending.extend(self.nodes[id].all_deps().map(|dep| (dep, false)));
+            }
+        }
+        // What no edge leads to, such as the runtime, comes last. A node is made after its dependencies.
+        let mut others: Vec<_> = linked.difference(&seen).copied().collect();
+        others.sort();
+        others.into_iter().chain(finished).rev().collect()
+    }
+
     /// The targets whose headers a target may include: one edge of either kind, and then `deps`.
     pub(crate) fn visible_from(&self, node: &Node) -> IndexSet<NodeId> {
         self.reach(node.compile_deps(), Node::public_deps)

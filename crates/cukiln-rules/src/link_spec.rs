@@ -68,9 +68,7 @@ impl Analysis<'_> {
 
     fn gather(&self, linked: &IndexSet<NodeId>, whole: &[NodeId]) -> LinkSpec {
         let nodes = &self.graph.nodes;
-        // A node is made after its dependencies, so this puts each library before those that it uses.
-        let mut order: Vec<_> = linked.iter().copied().collect();
-        order.sort_by_key(|&id| (id != linked[0], std::cmp::Reverse(id)));
+        let order = self.graph.link_order(linked);
         let archives_objects = |id: &&NodeId| matches!(nodes[**id].role, Role::CudaLibrary | Role::CudaObjects);
         let loose: IndexSet<_> =
             order.iter().filter(|id| !archives_objects(id)).flat_map(|&id| self.objects_below(id)).collect();

@@ -123,3 +123,25 @@ int main() { return version(); }"#,
     project.edit("api.h.in", "${major}", "1${major}");
     assert_eq!(project.cukiln("run app").code, 24);
 }
+
+/// nccl-tests: a common library uses a symbol of whichever library follows it in `deps`.
+#[test]
+fn libraries_are_linked_in_the_order_of_deps() {
+    let project = project(
+        "link-order",
+        r#"
+=== BUILD
+[cc_library(name = name, srcs = [name + ".c"], deps = deps) for name, deps in [("base", []), ("first", ["base"]), ("second", []), ("common", ["base"])]]
+cc_binary(name = "app", deps = [":base", ":common", ":first", ":second"])
+=== base.c
+int base = 10;
+=== common.c
+extern int engine, base;
+int main() { return engine + base; }
+=== first.c
+int engine = 1;
+=== second.c
+int engine = 2;"#,
+    );
+    assert_eq!(project.cukiln("run app").code, 11);
+}
