@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::Result;
 use cukiln_engine::{Outcome, run_graph};
 use memchr::memmem;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::command_line::forwards_next;
 use crate::{CommandLine, Compiled, Nvcc, Unsupported, strings};
@@ -112,10 +112,12 @@ impl Call {
         let flags = words.iter().filter(|word| [Kind::Language, Kind::Other].contains(&word.kind));
         let flags: Vec<_> = flags.flat_map(|word| word.args.clone()).collect();
         let output = line.value(&["-o", "--output-file"]).unwrap_or("a.out");
+        let mut namesakes = FxHashMap::default();
         let compile = |Word { args, .. }: &Word| {
-            // Nothing is written under this name. It gives each source of each program its own seed.
-            let object =
-                (!only_compiles).then(|| strings(["-c", "-o", &format!("{output}~{}", object_name(&args[0]))]));
+            // Nothing is written under this name. It gives each source of each program its own seed, in any checkout.
+            let name = Path::new(&args[0]).file_name().unwrap_or_default().display().to_string();
+            let count = *namesakes.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
+            let object = (!only_compiles).then(|| strings(["-c", "-o", &format!("{output}~{name}.{count}.o")]));
             Ok((args[0].clone(), CommandLine::parse(&[args, &object.unwrap_or_default()[..], &flags].concat())?))
         };
         let compiles = of_kind(Kind::Source).map(compile).collect::<Result<_, _>>()?;
@@ -255,7 +257,7 @@ mod tests {
             let call = Call::split(line, &flags_with_values(HELP), false).unwrap();
             let kept = |range: std::ops::Range<usize>| order.iter().filter(move |it| range.contains(it)).map(|&index| parts[index]);
             let flags = kept(2..5).collect::<Vec<_>>().join(" ");
-            let expected = kept(0..2).map(|source| format!("{source} -c -o out.cu~{} {flags}", object_name(source)));
+            let expected = kept(0..2).zip(1..).map(|(source, count)| format!("{source} -c -o out.cu~a.cu.{count}.o {flags}"));
             prop_assert_eq!(call.compiles.iter().map(|(_, line)| line.args.join(" ")).collect::<Vec<_>>(), expected.collect::<Vec<_>>());
         }
     }

@@ -75,10 +75,6 @@ impl<'a> Launch<'a> {
         let args: Option<Vec<_>> = self.args.iter().map(|arg| arg.to_str().map(str::to_owned)).collect();
         let line = CommandLine::parse(&args.ok_or_else(|| Unsupported("an argument is not UTF-8".into()))?)?;
         let base = BaseDirectory::from_env();
-        let line = match &base {
-            Some(base) => line.with_args(&base.rewrite(&line))?,
-            None => line,
-        };
         if let Some(stream) =
             line.args.iter().find(|arg| *arg == "-" || arg.starts_with("/dev/") && !arg.starts_with("/dev/shm/"))
         {
@@ -96,9 +92,15 @@ impl<'a> Launch<'a> {
             engine: &engine,
             program: program.to_owned(),
             host_args: Vec::new(),
-            directory: base.map_or(WorkingDirectory::Named, |base| base.working_directory()),
+            directory: base.as_ref().map_or(WorkingDirectory::Named, |base| base.working_directory()),
         };
-        let call = Call::read(&nvcc, line)?;
+        let mut call = Call::read(&nvcc, line)?;
+        // A link keeps its paths, since it may record them in the program.
+        if let Some(base) = &base {
+            for (_, line) in &mut call.compiles {
+                *line = line.with_args(&base.rewrite(line))?;
+            }
+        }
         let compiled = call.compile(&nvcc)?;
         for ((subject, line), compiled) in call.compiles.iter().zip(&compiled).filter(|_| verifies()) {
             if let Some(what) = nvcc.verify(line, subject, compiled)? {

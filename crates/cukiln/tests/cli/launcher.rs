@@ -126,6 +126,20 @@ fn a_call_that_links_or_archives_reuses_its_compiles() {
 }
 
 #[test]
+fn under_a_base_directory_checkouts_share_compiles_and_a_link_keeps_its_paths() {
+    let mut project = Project::new("base-link");
+    for (checkout, compiles) in [("first", 1), ("second", 0)] {
+        let root = project.root.join(checkout);
+        project.write(root.join("main.cu"), "int shared();\nint main() { return shared(); }\n");
+        project.write(root.join("shared.cc"), "int shared() { return 5; }\n");
+        project.env.insert("CUKILN_BASE_DIR", root.clone());
+        let script = "cd \"$1\" && g++ -shared -fPIC shared.cc -o libshared.so && \"$0\" nvcc \"$1/main.cu\" \"$1/libshared.so\" -o \"$1/app\"";
+        assert_eq!(project.run("sh", &["-c", script, CUKILN, root.to_str().unwrap()]).ok().ran("plan"), compiles);
+        assert_eq!(project.run(root.join("app"), &[]).code, 5);
+    }
+}
+
+#[test]
 fn it_can_be_given_nvccs_path_or_be_a_link_named_nvcc() {
     let mut project = project("spellings");
     project.run(CUKILN, &[project.nvcc().to_str().unwrap(), "-ptx", "src/k.cu", "-Isecond"]).ok();
