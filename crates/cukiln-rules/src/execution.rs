@@ -1,5 +1,6 @@
 //! Runs the tasks that the wanted files need.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -29,6 +30,8 @@ pub struct Execution<'a> {
     verifies: bool,
     toolkit_link: OnceLock<ToolkitLink>,
     artifacts: Vec<OnceLock<Artifact>>,
+    /// For the first task of each `genrule`, all its outputs.
+    pub(crate) script_results: Vec<OnceLock<BTreeMap<String, Artifact>>>,
     /// For each link, the device code in it and in the shared libraries that it loads.
     pub(crate) device_contents: Vec<OnceLock<Vec<DeviceContents>>>,
 }
@@ -36,7 +39,17 @@ pub struct Execution<'a> {
 impl<'a> Execution<'a> {
     pub fn new(graph: &'a Graph, tools: &'a Tools, reporter: &'a dyn Reporter, verifies: bool) -> Self {
         let (artifacts, device_contents) = graph.tasks.iter().map(|_| Default::default()).unzip();
-        Self { graph, tools, reporter, verifies, toolkit_link: OnceLock::new(), artifacts, device_contents }
+        let script_results = graph.tasks.iter().map(|_| OnceLock::new()).collect();
+        Self {
+            graph,
+            tools,
+            reporter,
+            verifies,
+            toolkit_link: OnceLock::new(),
+            artifacts,
+            script_results,
+            device_contents,
+        }
     }
 
     /// Builds the files, and returns the errors. Unless it is to keep going, the first error stops the rest.
@@ -103,7 +116,7 @@ impl<'a> Execution<'a> {
                 Ok(artifact)
             }
             Action::Copy { source, substitutions, executable } => self.copy(task, source, substitutions, *executable),
-            Action::Script(script, index) => self.script_output(task, script, *index),
+            Action::Script(script, index) => self.script_output(id, script, *index),
             Action::Seal(spec) => self.seal(task, spec),
             Action::Link(spec) => self.link(id, spec),
         };

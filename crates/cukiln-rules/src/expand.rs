@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use cukiln_workspace::{EXTERNAL, Target};
+use cukiln_workspace::{Configuration, EXTERNAL, HOST_CPU, Target, Workspace};
 
 use crate::{Analysis, OutputTree, Problem};
 
@@ -95,7 +95,7 @@ impl Analysis<'_> {
         let paths = match (name, usage, &outputs[..]) {
             ("BINDIR" | "GENDIR", ..) => vec![self.outputs.bin()],
             ("COMPILATION_MODE", ..) => return Ok(configuration.mode.name().to_owned()),
-            ("TARGET_CPU", ..) => return Ok(cukiln_workspace::HOST_CPU.to_owned()),
+            ("TARGET_CPU", ..) => return Ok(HOST_CPU.to_owned()),
             _ if configuration.defines.contains_key(name) => return Ok(configuration.defines[name].clone()),
             ("CC", ..) => vec![self.tools.host()?.c.program.clone()],
             ("AR" | "LD" | "NM" | "OBJCOPY" | "STRIP", ..) => return Ok(name.to_ascii_lowercase()),
@@ -154,8 +154,17 @@ impl Analysis<'_> {
     }
 }
 
+/// Turns Bazel's paths in `--copt` and its kin into cukiln's.
+pub fn relocate_options(workspace: &mut Workspace) {
+    let Configuration { copts, cxxopts, conlyopts, linkopts, .. } = &workspace.configuration;
+    let lists =
+        [copts, cxxopts, conlyopts, linkopts].map(|flags| flags.iter().map(|it| relocate(workspace, it)).collect());
+    let Configuration { copts, cxxopts, conlyopts, linkopts, .. } = &mut workspace.configuration;
+    [*copts, *cxxopts, *conlyopts, *linkopts] = lists;
+}
+
 /// Turns the paths in a flag that start from Bazel's execution root into cukiln's.
-pub(crate) fn relocate(workspace: &cukiln_workspace::Workspace, flag: &str) -> String {
+pub(crate) fn relocate(workspace: &Workspace, flag: &str) -> String {
     let starts_path = |start: usize| {
         let before = flag[..start].strip_suffix("./").unwrap_or(&flag[..start]);
         before.is_empty() || before.ends_with(' ') || BEFORE_PATHS.split(' ').any(|it| before.ends_with(it))

@@ -15,7 +15,7 @@ use crate::script::Script;
 use crate::{Analysis, Execution, OutputTree, Problem};
 
 /// With any of these, Bazel runs a command outside its sandbox.
-pub const UNSANDBOXED_TAGS: [&str; 2] = ["local", "no-sandbox"];
+const UNSANDBOXED_TAGS: [&str; 2] = ["local", "no-sandbox"];
 
 impl Analysis<'_> {
     pub(crate) fn genrule(&mut self, id: NodeId, target: &Target) -> Result<()> {
@@ -42,7 +42,6 @@ impl Analysis<'_> {
             is_executable: target.is_set("executable"),
             sees_workspace: target.is_set("local") || self.allows_undeclared_inputs(target),
             is_cached: !target.has_tag("no-cache"),
-            results: Default::default(),
         });
         if script.outputs.is_empty() || (script.is_executable && script.outputs.len() > 1) {
             return Err(Problem::new("a `genrule` needs `outs`, and only one if it is `executable`").into());
@@ -66,7 +65,8 @@ impl Analysis<'_> {
         let (name, executable) = (Path::new(&output.name), target.is_set("is_executable"));
         match target.kind {
             RuleKind::WriteFile => {
-                let content = target.text("content").unwrap_or_default().to_owned();
+                let newline = if target.text("newline") == Some("windows") { "\r\n" } else { "\n" };
+                let content = Vec::from_iter(target.texts("content").chain(target.texts("lines"))).join(newline);
                 let file = self.add_task(id, name, Vec::new(), Action::Write { content, executable })?;
                 self.graph.nodes[id].files.push(file);
             }

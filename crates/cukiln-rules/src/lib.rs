@@ -32,6 +32,7 @@ pub use analysis::Analysis;
 pub use compile_commands::compile_commands;
 pub use diagnostics::with_known_cause;
 pub use execution::{Execution, Reporter};
+pub use expand::relocate_options;
 pub use graph::{File, Graph, Node, NodeId, Program};
 pub use outputs::OutputTree;
 pub use repositories::{ToolkitRepositories, export};

@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::OnceLock;
 
 use anyhow::Result;
 use cukiln_engine::{Artifact, Key, Observer, Outcome, Step};
 use cukiln_workspace::EXTERNAL;
 
-use crate::graph::Task;
+use crate::graph::{Task, TaskId};
 use crate::{Execution, OutputTree, Problem};
 
 pub struct Script {
@@ -25,13 +24,13 @@ pub struct Script {
     /// It may read any source file, so no stored result can be trusted.
     pub sees_workspace: bool,
     pub is_cached: bool,
-    /// The task of the first output runs the command, and the others wait for that task.
-    pub results: OnceLock<BTreeMap<String, Artifact>>,
 }
 
 impl Execution<'_> {
-    pub(crate) fn script_output(&self, task: &Task, script: &Script, index: usize) -> Result<Artifact> {
-        let results = cukiln_nvcc::get_or_try(&script.results, || {
+    /// The task of the first output runs the command. Those of the others come straight after it, and wait for it.
+    pub(crate) fn script_output(&self, id: TaskId, script: &Script, index: usize) -> Result<Artifact> {
+        let task = &self.graph.tasks[id];
+        let results = cukiln_nvcc::get_or_try(&self.script_results[id - index], || {
             // An old output must not pass for the result of a build that failed.
             self.cached_script(task, script)
                 .inspect_err(|_| script.outputs.iter().for_each(|it| drop(std::fs::remove_file(it))))

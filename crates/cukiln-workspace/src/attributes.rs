@@ -75,7 +75,7 @@ const TEST: Group = &[
 ];
 const KERNEL_FILE: &[Group] = &[COMPILED, CUDA, &[(Type::Labels, "hdrs"), (Type::Bool, "rdc")]];
 const BUILD_SETTING: &[Group] =
-    &[&[(Type::Any, "build_setting_default"), (Type::Texts, "values"), (Type::Text, "scope")]];
+    &[&[(Type::Any, "build_setting_default"), (Type::Texts, "values"), (Type::Text, "scope make_variable")]];
 const SCRIPT: Group = &[(Type::Labels, "srcs deps data")];
 const OUTPUT: Group = &[(Type::Label, "out"), (Type::Bool, "is_executable")];
 
@@ -165,7 +165,7 @@ rule_kinds! {
     License "license" &[],
     ToolkitLibrary "toolkit_library" &[&[(Type::Texts, "components libraries include_prefixes linkopts"), (Type::Labels, "deps")]],
     ToolkitFiles "toolkit_files" &[&[(Type::Texts, "paths")]],
-    WriteFile "write_file" &[OUTPUT, &[(Type::Text, "content")]],
+    WriteFile "write_file" &[OUTPUT, &[(Type::Text, "content newline"), (Type::Texts, "lines")]],
     Unsupported "unsupported" &[&[(Type::Text, "rule reason"), (Type::Labels, "srcs deps data outs"), (Type::Label, "out")]],
 }
 

@@ -110,6 +110,7 @@ pub fn read(repository: &str, path: &str, configuration: &Configuration) -> Opti
         ("rules_cc", _) if path == format!("cc/{stem}.bzl") && lists(CC_RULES, stem) => natives(stem),
         ("rules_cc", "cc/compiler/BUILD.bazel") => {
             each(COMPILERS, "config_setting(name = it, values = {'compiler': it})")
+                + "alias(name = 'compiler', actual = '@bazel_tools//tools/cpp:compiler')"
         }
         ("rules_cc", "cc/runfiles/BUILD.bazel") => runfiles("rules_cc/cc/runfiles"),
         ("bazel_tools", "tools/cpp/runfiles/BUILD.bazel") => runfiles("tools/cpp/runfiles"),

@@ -20,6 +20,7 @@ pub struct Settings {
     /// The value that `--platforms` gives each constraint setting.
     platform: FxHashMap<Label, Label>,
     conditions: FxHashMap<Label, Option<Requirements>>,
+    flags: FxHashMap<Label, Vec<String>>,
     /// The conditions that are being decided.
     deciding: Vec<Label>,
 }
@@ -231,6 +232,14 @@ impl Workspace {
 
     /// The value of a build flag in this build: one string, or any number for a list or a repeatable flag.
     pub fn flag(&self, label: &Label) -> Result<Vec<String>> {
+        if let Some(known) = self.settings.borrow().flags.get(label) {
+            return Ok(known.clone());
+        }
+        let value = self.read_flag(label)?;
+        Ok(self.settings.borrow_mut().flags.entry(label.clone()).or_insert(value).clone())
+    }
+
+    fn read_flag(&self, label: &Label) -> Result<Vec<String>> {
         let rule = self.setting(label, "a build flag")?;
         let given = self.configuration.flags.iter().filter(|(flag, _)| flag == label || *flag == rule.label);
         let mut given: Vec<_> = given.map(|(_, value)| value.clone()).collect();

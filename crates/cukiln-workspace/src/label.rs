@@ -12,7 +12,8 @@ use crate::Problem;
 pub const EXTERNAL: &str = "cukiln-out/external";
 
 /// The main repository's name is empty.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, Eq, PartialOrd, Ord, Hash)]
+#[expect(clippy::derived_hash_with_manual_eq, reason = "it compares the same fields")]
 pub struct PackageId {
     pub repository: String,
     pub path: String,
@@ -67,6 +68,14 @@ pub fn repository_name(name: &str) -> Result<&str, Problem> {
         "rules_cukiln" => "rules_cuda",
         name => name,
     })
+}
+
+impl PartialEq for PackageId {
+    fn eq(&self, other: &Self) -> bool {
+        // An empty string points at no memory, and AVX-512's `memcmp` takes a slow path for that.
+        let is_same = |one: &str, other: &str| one.len() == other.len() && (one.is_empty() || one == other);
+        is_same(&self.repository, &other.repository) && is_same(&self.path, &other.path)
+    }
 }
 
 impl PackageId {

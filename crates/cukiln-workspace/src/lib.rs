@@ -17,6 +17,7 @@ mod query;
 mod remote_options;
 mod starlark_api;
 mod starlark_values;
+mod syntax;
 mod target;
 mod test_options;
 mod unknown;

@@ -9,15 +9,16 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 use starlark::environment::{FrozenModule, Globals, Module};
 use starlark::eval::{Evaluator, ReturnFileLoader};
-use starlark::syntax::{AstLoad, AstModule, Dialect};
+use starlark::syntax::{AstLoad, AstModule};
 use starlark::values::FrozenHeapName;
 
 use crate::external::Externals;
 use crate::glob::build_file_in;
 use crate::label::Home;
-use crate::limits::{check_depth, limited};
+use crate::limits::limited;
 use crate::package::Package;
 use crate::starlark_api::{BUILD_GLOBALS, BZL_GLOBALS, Context, Homes, Purpose, file_and_line};
+use crate::syntax::parse;
 use crate::unknown::{Unknown, Unsupported, forget_branches};
 use crate::{Configuration, Label, PackageId, Problem, RepositoryStore, STACK_BYTES, builtin, read_text};
 
@@ -25,6 +26,8 @@ use crate::{Configuration, Label, PackageId, Problem, RepositoryStore, STACK_BYT
 const PRELUDE: [&str; 3] = ["depset", "provider", "module_extension"];
 /// How many packages are held in parsed form at once.
 const BATCH: usize = 128;
+/// Each may use the whole limit on memory.
+const MAX_THREADS: usize = 8;
 
 /// Repositories whose files are made on demand, as the toolkit's are.
 pub trait Repositories {
@@ -62,7 +65,7 @@ pub struct Source {
 pub struct Unit {
     /// Without its text, which the syntax tree has taken.
     source: Source,
-    pub ast: AstModule,
+    ast: AstModule,
     needs_prelude: bool,
     prelude: Option<FrozenModule>,
     loaded: Vec<(String, FrozenModule)>,
@@ -92,16 +95,16 @@ impl Loader {
         Ok(package)
     }
 
-    /// Loads packages on all cores. One that fails is left for [`Self::package`] to report.
-    pub fn preload(&self, ids: &[PackageId]) {
+    /// Loads packages on several cores. It stops at one that fails, which [`Self::package`] then reports.
+    pub fn preload(&self, ids: &[PackageId]) -> Result<()> {
         for batch in ids.chunks(BATCH).filter(|batch| batch.len() > 1) {
             let new = batch.iter().filter(|id| !self.packages.borrow().contains_key(id));
-            let parsed = in_parallel(new.filter_map(|id| self.build_file(id).ok()).collect(), |it| it.parse(false));
-            let linked = parsed.into_iter().map_while(|unit| self.link(unit.ok()?).ok()).collect();
-            let homes = &self.homes;
-            let packages = in_parallel(linked, |unit: Unit| unit.into_package(homes)).into_iter().flatten();
-            self.packages.borrow_mut().extend(packages.map(|it| (it.home.package.clone(), Rc::new(it))));
+            let parsed = in_parallel(new.map(|id| self.build_file(id)).collect::<Result<_>>()?, |it| it.parse(false))?;
+            let (linked, homes) = (parsed.into_iter().map(|unit| self.link(unit)).collect::<Result<_>>()?, &self.homes);
+            let packages = in_parallel(linked, |unit: Unit| unit.into_package(homes))?;
+            self.packages.borrow_mut().extend(packages.into_iter().map(|it| (it.home.package.clone(), Rc::new(it))));
         }
+        Ok(())
     }
 
     fn build_file(&self, id: &PackageId) -> Result<Source> {
@@ -228,13 +231,14 @@ pub fn cycle<T: PartialEq + ToString>(path: &[T], next: &T) -> Option<String> {
     Some(path[start..].iter().chain([next]).map(T::to_string).collect::<Vec<_>>().join(" -> "))
 }
 
-pub fn in_parallel<T: Send, R: Send>(items: Vec<T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(items.len());
+/// Starts no more work after a failure, and returns that of the earliest item.
+pub fn in_parallel<T: Send, R: Send>(items: Vec<T>, work: impl Fn(T) -> Result<R> + Sync) -> Result<Vec<R>> {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(items.len()).min(MAX_THREADS);
     let (pending, results) = (Mutex::new(items.into_iter().enumerate()), Mutex::new(Vec::new()));
     let next = || pending.lock().unwrap().next();
     let worker = || {
         while let Some((index, item)) = next() {
-            let result = work(item);
+            let result = work(item).inspect_err(|_| pending.lock().unwrap().by_ref().for_each(drop));
             results.lock().unwrap().push((index, result));
         }
     };
@@ -247,17 +251,6 @@ pub fn in_parallel<T: Send, R: Send>(items: Vec<T>, work: impl Fn(T) -> R + Sync
     let mut results = results.into_inner().unwrap();
     results.sort_by_key(|&(index, _)| index);
     results.into_iter().map(|(_, result)| result).collect()
-}
-
-pub fn parse(shown: &str, text: String, is_bzl: bool) -> Result<AstModule> {
-    check_depth(&text, shown)?;
-    let dialect = Dialect {
-        enable_def: is_bzl,
-        enable_keyword_only_arguments: true,
-        enable_load_reexport: false,
-        ..Dialect::Standard
-    };
-    AstModule::parse(shown, text, &dialect).map_err(explain)
 }
 
 impl Source {

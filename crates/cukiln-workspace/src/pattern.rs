@@ -26,11 +26,16 @@ pub(crate) enum Pattern {
 
 impl Workspace {
     /// Expands patterns that were typed in `directory`, a path from the root. One that starts with `-` takes away, and
-    /// a `test_suite` stands for its tests. `errors` gets those of the packages that do not load.
-    pub fn expand(&self, patterns: &[String], directory: &str, errors: &mut Vec<anyhow::Error>) -> Result<Vec<Match>> {
+    /// a `test_suite` stands for its tests. With `errors`, a package that does not load is recorded there and passed over.
+    pub fn expand(
+        &self,
+        patterns: &[String],
+        directory: &str,
+        mut errors: Option<&mut Vec<anyhow::Error>>,
+    ) -> Result<Vec<Match>> {
         let mut matches = IndexMap::<_, _, rustc_hash::FxBuildHasher>::default();
         for pattern in patterns {
-            let found = self.matches(pattern.strip_prefix('-').unwrap_or(pattern), directory, errors)?;
+            let found = self.matches(pattern.strip_prefix('-').unwrap_or(pattern), directory, errors.as_deref_mut())?;
             if pattern.starts_with('-') {
                 let removed: IndexSet<_> = found.into_iter().map(|it| it.label).collect();
                 matches.retain(|label, _| !removed.contains(label));
@@ -41,7 +46,12 @@ impl Workspace {
         Ok(matches.into_iter().map(|(label, explicit)| Match { label, explicit }).collect())
     }
 
-    fn matches(&self, pattern: &str, directory: &str, errors: &mut Vec<anyhow::Error>) -> Result<Vec<Match>> {
+    fn matches(
+        &self,
+        pattern: &str,
+        directory: &str,
+        mut errors: Option<&mut Vec<anyhow::Error>>,
+    ) -> Result<Vec<Match>> {
         let (mut rules, mut explicit) = (Vec::new(), false);
         match self.pattern(pattern, directory)? {
             Pattern::Target(label) => match self.unconfigured(&label) {
@@ -49,8 +59,13 @@ impl Workspace {
                 _ => return Ok(vec![Match { label, explicit: true }]),
             },
             Pattern::Packages { ids, .. } => {
-                for package in ids.iter().filter_map(|id| self.loader.package(id).map_err(|it| errors.push(it)).ok()) {
-                    rules.extend(package.rules.values().filter(|rule| !rule.has_tag("manual")).cloned());
+                for id in &ids {
+                    match (self.loader.package(id), &mut errors) {
+                        (Err(error), Some(errors)) => errors.push(error),
+                        (package, _) => {
+                            rules.extend(package?.rules.values().filter(|it| !it.has_tag("manual")).cloned())
+                        }
+                    }
                 }
             }
         }
@@ -138,7 +153,7 @@ impl Workspace {
                 return Ok(Pattern::Target(PackageId::main(package).label(name)));
             }
         };
-        self.loader.preload(&ids);
+        let _reported_later = self.loader.preload(&ids);
         Ok(Pattern::Packages { ids, with_files: name.is_some_and(|name| name != "all") })
     }
 

@@ -88,6 +88,17 @@ fn labels(raw: Option<Raw>, home: &Home) -> anyhow::Result<Option<Vec<Label>>> {
     Ok(Some(Type::Labels.convert(plain(raw)?, home)?.items().iter().filter_map(Value::as_label).cloned().collect()))
 }
 
+/// What [`crate::syntax::parse`] turns operators into.
+#[starlark_module]
+pub fn operators(builder: &mut GlobalsBuilder) {
+    fn _union<'v>(left: Raw<'v>, right: Raw<'v>, heap: Heap<'v>) -> starlark::Result<Raw<'v>> {
+        match SelectValue::from_value(right) {
+            Some(select) => select.joined(left, true, heap),
+            None => left.bit_or(right, heap),
+        }
+    }
+}
+
 #[starlark_module]
 fn everywhere(builder: &mut GlobalsBuilder) {
     fn select<'v>(
@@ -252,7 +263,7 @@ fn in_packages(builder: &mut GlobalsBuilder) {
 
 fn common() -> GlobalsBuilder {
     use LibraryExtension::{Json, Print, SetType, StructType};
-    GlobalsBuilder::extended_by(&[StructType, Print, Json, SetType]).with(everywhere)
+    GlobalsBuilder::extended_by(&[StructType, Print, Json, SetType]).with(operators).with(everywhere)
 }
 
 fn add_unknown(builder: &mut GlobalsBuilder, names: &str) {

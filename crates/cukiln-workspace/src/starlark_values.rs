@@ -138,7 +138,7 @@ impl fmt::Display for SelectValue {
 }
 
 impl SelectValue {
-    fn joined<'v>(&self, other: Raw<'v>, other_first: bool, heap: Heap<'v>) -> starlark::Result<Raw<'v>> {
+    pub fn joined<'v>(&self, other: Raw<'v>, other_first: bool, heap: Heap<'v>) -> starlark::Result<Raw<'v>> {
         let terms = match plain(other) {
             Err(error) if error.is::<Unsupported>() => return Ok(other),
             Ok(Value::Sum(terms)) => terms,

@@ -80,7 +80,7 @@ proptest! {
     fn a_pattern_gives_labels_that_name_themselves_or_an_error(pattern in patterns(), directory in "(a|a/b)?") {
         WORKSPACE.with(|(workspace, _)| {
             workspace.completions(&pattern, &directory);
-            for found in workspace.expand(&[pattern], &directory, &mut Vec::new()).unwrap_or_default() {
+            for found in workspace.expand(&[pattern], &directory, None).unwrap_or_default() {
                 prop_assert_eq!(Label::parse(&found.label.to_string(), &PackageId::default()).ok(), Some(found.label));
             }
             Ok(())

@@ -1,6 +1,7 @@
 //! `build`, `test`, `run`, `compile-commands` and `clean`.
 
 use std::collections::{HashMap, HashSet};
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -86,10 +87,11 @@ pub fn run(goal: Goal, args: &[String], jobserver: Option<jobserver::Client>) ->
         let repositories =
             ToolkitRepositories::new(settings, Some(&build.root), configuration, move |line| reporting.line(line))?;
         let tools = Tools::new(&engine, repositories.toolkits.clone(), configuration);
-        build.run(
-            &Workspace::open(build.root.clone(), configuration.clone(), Box::new(repositories), Some(store))?,
-            &tools,
-        )
+        let mut workspace =
+            Workspace::open(build.root.clone(), configuration.clone(), Box::new(repositories), Some(store))?;
+        cukiln_rules::relocate_options(&mut workspace);
+        // Freeing the targets and their graph would take a good part of a build that has nothing to do.
+        build.run(&ManuallyDrop::new(workspace), &tools)
     });
     if session::stopped_by().is_some() {
         eprintln!("Interrupted");
@@ -132,11 +134,15 @@ impl Build {
         let (patterns, program_args) =
             options.words.split_at(if self.goal == Goal::Run { 1 } else { options.words.len() });
         let mut errors = Vec::new();
-        let matches = workspace.expand(patterns, &directory_within(&self.root, &self.typed_in), &mut errors)?;
+        let matches = workspace.expand(
+            patterns,
+            &directory_within(&self.root, &self.typed_in),
+            options.keep_going.then_some(&mut errors),
+        )?;
         let outputs = OutputTree::open(workspace.configuration.mode, || {
             terminal.line("Waiting for another build in this workspace")
         })?;
-        let mut analysis = Analysis::new(workspace, tools, &outputs);
+        let mut analysis = ManuallyDrop::new(Analysis::new(workspace, tools, &outputs));
         let Chosen { targets, tests, skipped_tests } = self.analyse(workspace, &mut analysis, &matches, &mut errors);
         outputs.link_repositories(workspace)?;
         let graph = &analysis.graph;

@@ -1,7 +1,7 @@
 """Small macros of skylib, rules_license, Bazel's own tools and rules_cuda's set-up."""
 
-def write_file(name, out, content = [], newline = "auto", **more):
-    native.write_file(name = name, out = out, content = ("\r\n" if newline == "windows" else "\n").join(content), **more)
+def write_file(name, content = [], **more):
+    native.write_file(name = name, lines = content, **more)
 
 def license(name, **more):
     native.license(name = name, visibility = more.get("visibility"), tags = more.get("tags"))

@@ -18,9 +18,10 @@ use starlark::values::{self, Heap, NoSerialize, StarlarkValue, ValueLike, starla
 use super::{Attributes, Declaration, Tag};
 use crate::label::repository_name;
 use crate::limits::limited;
-use crate::loader::{cycle, explain, parse};
-use crate::starlark_api::caller_location;
+use crate::loader::{cycle, explain};
+use crate::starlark_api::{caller_location, operators};
 use crate::starlark_values::plain;
+use crate::syntax::parse;
 use crate::{Label, PackageId, Problem, Value, read_text};
 
 pub const FILE: &str = "MODULE.bazel";
@@ -101,7 +102,7 @@ impl ModuleFile {
     /// Returns the files that it includes, and where.
     fn evaluate(&mut self, shown: &str, text: String) -> Result<Vec<(String, String)>> {
         static GLOBALS: LazyLock<Globals> = LazyLock::new(|| {
-            let mut globals = GlobalsBuilder::extended_by(&[LibraryExtension::Print]);
+            let mut globals = GlobalsBuilder::extended_by(&[LibraryExtension::Print]).with(operators);
             FUNCTIONS.split_whitespace().for_each(|name| globals.set(name, Callable::Function(name)));
             globals.build()
         });

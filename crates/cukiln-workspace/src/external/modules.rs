@@ -185,8 +185,8 @@ impl Loader {
             let find = |(registries, name, version, location): (Vec<String>, String, String, String)| {
                 registry::find(store, &registries, &name, &version).map_err(|error| Problem::locate(error, location))
             };
-            for entry in in_parallel(wanted, find) {
-                modules.push(entry?.module_file()?);
+            for entry in in_parallel(wanted, find)? {
+                modules.push(entry.module_file()?);
             }
             level = modules.into_iter().flat_map(|it| it.dependencies).filter(|it| !it.is_for_development).collect();
         }

@@ -14,8 +14,9 @@ use starlark::syntax::ast::{AstStmt, StmtP};
 
 use super::module_file::FILE;
 use super::{Declaration, Declarations, Externals, problem_of};
-use crate::loader::{Loader, Source, parse};
+use crate::loader::{Loader, Source};
 use crate::starlark_api::{Context, Purpose, WORKSPACE_GLOBALS};
+use crate::syntax::parse;
 use crate::unknown::Unsupported;
 use crate::{PackageId, Problem, read_text};
 

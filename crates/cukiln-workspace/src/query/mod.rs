@@ -101,25 +101,24 @@ impl Answer<'_> {
         Ok(ids)
     }
 
-    fn labels_of(&self, pattern: &str) -> Result<Vec<Result<Vec<Label>>>> {
-        let workspace = self.workspace;
+    fn labels_of(&mut self, pattern: &str) -> Result<Vec<Label>> {
+        let (workspace, mut labels) = (self.workspace, Vec::new());
         let (ids, with_files) = match workspace.pattern(pattern, self.directory)? {
-            Pattern::Target(label) => return Ok(vec![workspace.get(&label).map(|_| vec![label])]),
+            Pattern::Target(label) => return Ok(Vec::from_iter(self.survive(workspace.get(&label).map(|_| label))?)),
             Pattern::Packages { ids, with_files } => (ids, with_files),
         };
-        let in_package = |id| {
-            let package = workspace.loader.package(id)?;
+        for id in &ids {
+            let Some(package) = self.survive(workspace.loader.package(id))? else { continue };
             let rules = package.rules.values().filter(|rule| with_files || rule.kind != RuleKind::PackageGroup);
-            let mut labels: Vec<_> = rules.map(|rule| rule.label.clone()).collect();
+            labels.extend(rules.map(|rule| rule.label.clone()));
             if with_files {
                 labels.extend(package.outputs.keys().chain(package.exported_files.keys()).map(|name| id.label(name)));
                 for rule in package.rules.values().filter_map(|rule| workspace.configure(rule).ok()) {
                     labels.extend(rule.dependencies().filter(|label| label.package == *id).cloned());
                 }
             }
-            Ok(labels)
-        };
-        Ok(ids.iter().map(in_package).collect())
+        }
+        Ok(labels)
     }
 
     fn dependencies(&mut self, id: Id) -> Result<Set> {
@@ -185,13 +184,8 @@ impl Answer<'_> {
         let workspace = self.workspace;
         match query {
             Query::Patterns(patterns) => {
-                let mut labels = Vec::new();
-                for pattern in patterns {
-                    for some in self.labels_of(pattern)? {
-                        labels.extend(self.survive(some)?.unwrap_or_default());
-                    }
-                }
-                self.meet(labels, None)
+                let labels = patterns.iter().map(|pattern| self.labels_of(pattern)).collect::<Result<Vec<_>>>()?;
+                self.meet(labels.into_iter().flatten().collect(), None)
             }
             Query::Union(pair) => self.both(pair).map(|(left, right)| &left | &right),
             Query::Except(pair) => self.both(pair).map(|(left, right)| &left - &right),

@@ -80,3 +80,16 @@ build --copt=-DTHIRD=4"#,
     project.write("tools/more.rc", "try-import %workspace%/.bazelrc");
     project.cukiln("build app").fails(2, &[".bazelrc -> tools/more.rc -> .bazelrc"]);
 }
+
+/// Each of these is in a module of the Bazel Central Registry.
+#[test]
+fn tabs_unions_with_a_select_and_the_compilers_name_work_as_in_bazel() {
+    let build = "load('@bazel_skylib//rules:expand_template.bzl', 'expand_template')\n\
+        load('@bazel_skylib//rules:write_file.bzl', 'write_file')\n\t\n\
+        config_setting(\n\tname =\t'gcc',\n\tflag_values = {'@rules_cc//cc/compiler:compiler': 'gcc'},\n)\n\
+        write_file(name = 'template', out = 'in', content = select({':gcc': ['A\tB', str(1 | 2)]}))\n\
+        expand_template(name = 'x', template = 'in', out = 'out', substitutions = {'A': 'a', 'B': 'b'} | select({':gcc': {'B': 'c'}}))";
+    let project = project("dialect", &format!("=== BUILD\n{build}"));
+    project.cukiln("build x").ok();
+    assert_eq!(project.text("cukiln-bin/out"), "a\tc\n3");
+}
