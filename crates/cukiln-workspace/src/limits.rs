@@ -2,12 +2,15 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::{Cell, RefCell};
+use std::panic;
 use std::path::Path;
+use std::sync::Once;
 
 use anyhow::Result;
 use starlark::eval::Evaluator;
 
 use crate::Problem;
+use crate::unknown::Unsupported;
 
 const MAX_FILE_BYTES: u64 = 32 << 20;
 const MAX_CALL_DEPTH: usize = 200;
@@ -44,9 +47,26 @@ pub fn limited<'v, 'a, 'e, T>(
     eval.set_max_tick_count(MAX_STEPS)?;
     FILE.set(shown.to_owned());
     ALLOWANCE.set(Some(MAX_MEMORY_BYTES));
+    // The interpreter panics at a value of 4 GiB or more, before it asks for the memory.
+    static PANIC_HOOK: Once = Once::new();
+    PANIC_HOOK.call_once(|| {
+        let usual = panic::take_hook();
+        let is_too_large = |it: &panic::PanicHookInfo| it.payload_as_str().is_some_and(|it| it.contains("u32::MAX"));
+        panic::set_hook(Box::new(
+            move |it| if ALLOWANCE.get().is_some() && is_too_large(it) { refuse() } else { usual(it) },
+        ));
+    });
     let result = evaluate(eval);
     ALLOWANCE.set(None);
-    result
+    result.map_err(|error| if error.is::<Unsupported>() { error } else { Problem::locate(error, shown) })
+}
+
+/// An allocator can neither return an error nor unwind.
+fn refuse() -> ! {
+    ALLOWANCE.set(None);
+    let limit = MAX_MEMORY_BYTES >> 30;
+    FILE.with_borrow(|file| eprintln!("error: evaluating `{file}` needs more than the limit of {limit} GiB of memory"));
+    std::process::exit(1)
 }
 
 /// An allocator that enforces the limit on Starlark's memory. The interpreter's own check comes between steps, and one
@@ -54,15 +74,9 @@ pub fn limited<'v, 'a, 'e, T>(
 pub struct Metered<A>(pub A);
 
 fn charge(bytes: isize) {
-    let Some(left) = ALLOWANCE.get().map(|left| left.saturating_sub(bytes)) else { return };
-    ALLOWANCE.set(Some(left).filter(|&left| left >= 0));
-    if left < 0 {
-        // An allocator can neither return an error nor unwind.
-        let limit = MAX_MEMORY_BYTES >> 30;
-        FILE.with_borrow(|file| {
-            eprintln!("error: evaluating `{file}` needs more than the limit of {limit} GiB of memory")
-        });
-        std::process::exit(1);
+    match ALLOWANCE.get().map(|left| left.saturating_sub(bytes)) {
+        Some(..0) => refuse(),
+        left => ALLOWANCE.set(left),
     }
 }
 

@@ -11,6 +11,7 @@ fn input_past_a_limit_is_refused_with_the_limit() {
     let project = project("limits", macros);
     let cases = [
         ("x = [0] * 2000000000".to_owned(), "`BUILD` needs more than the limit of 1 GiB"),
+        ("x = list(range(2000000000))".to_owned(), "limit of 1 GiB"),
         ("load(':m.bzl', 'double')\ndouble('text')".to_owned(), "limit of 1 GiB"),
         (format!("x = {}", "(".repeat(1_000_000)), "1000 nested brackets"),
         (format!("x = 1{}", " + 1".repeat(1_000_000)), "10000 chained operators"),
