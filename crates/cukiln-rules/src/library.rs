@@ -193,7 +193,9 @@ impl Analysis<'_> {
 /// nvcc hands paths to a shell, and does not quote these characters rightly.
 fn refuse_what_nvcc_garbles(files: [&Path; 2], context: &Context) -> Result<(), Problem> {
     let directories = context.includes.iter().chain(&context.system_includes).map(|path| (path.as_path(), "'"));
-    for (path, garbled) in files.map(|path| (path, "$`")).into_iter().chain(directories) {
+    // The source's name goes into fatbinary's options, which are split at commas.
+    let name = (Path::new(files[0].file_name().unwrap_or_default()), ",");
+    for (path, garbled) in files.map(|path| (path, "$`")).into_iter().chain([name]).chain(directories) {
         if let Some(character) = path.to_string_lossy().chars().find(|&it| garbled.contains(it)) {
             return Err(
                 Problem::new(format!("nvcc cannot read the {character} in `{}`", path.display())).hint("rename it")

@@ -79,12 +79,12 @@ new_local_repository(name = "lib", path = "../the lib", build_file_content = "cc
 === {package}/BUILD
 load("@rules_cuda//cuda:defs.bzl", "cuda_library")
 genrule(name = "make", srcs = ["in put"], outs = ["made é.h"], cmd = "cp $(location in put) $(location made é.h)")
-cuda_library(name = "gpu é", srcs = ["k é,'.cu"], hdrs = ["made é.h"], includes = ["."], rdc = True, deps = ["@lib"])
+cuda_library(name = "gpu é", srcs = ["k é'.cu"], hdrs = ["made é.h"], includes = ["."], rdc = True, deps = ["@lib"])
 cc_binary(name = "libs.so", deps = [":gpu é"], srcs = ["s.cc"], linkshared = True)
 cc_test(name = "t é", srcs = ["t.cc", "libs.so"], data = ["in put"], args = ["$(location in put)"])
 === {package}/in put
 #define MADE 2
-=== {package}/k é,'.cu
+=== {package}/k é'.cu
 #include <l.h>
 #include <made é.h>
 __device__ int state;
