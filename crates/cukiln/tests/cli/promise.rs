@@ -190,3 +190,26 @@ fn unnamed_types_and_library_templates_keep_their_names_and_order() {
         project.assert_same_as_nvcc(&[flags, "--expt-relaxed-constexpr", "-w", "k.cu"], &["k.o"]).ok();
     }
 }
+
+#[test]
+fn sources_as_people_save_them_keep_the_promise() {
+    let project = Project::new("as-saved");
+    let text = KERNEL.replace("#include \"scale.h\"", "#define SCALE \\\n 2");
+    let latin1 = [text.as_bytes(), b"// caf\xe9\nconst char* name = \"caf\xe9\";\n"].concat();
+    let forms = [
+        ("a b.cu", text.replace('\n', "\r\n").into_bytes()),
+        ("é'.1.cu", format!("\u{feff}{text}").into_bytes()),
+        ("1.cu", latin1),
+    ];
+    for (name, bytes) in forms {
+        project.write(name, bytes);
+        project.assert_same_as_nvcc(&["-c", name, "-o", "k.o"], &["k.o"]).ok();
+    }
+}
+
+#[test]
+fn launching_a_template_kernel_that_another_file_defines_names_the_flag() {
+    let source = "template <class T> __global__ void k(T);\nvoid launch() { k<<<1, 1>>>(1); }\n";
+    let project = Project::with_files("template-stub", &[("k.cu", source)]);
+    project.assert_same_as_nvcc(&["-c", "k.cu"], &["k.o"]).says(&["-static-global-template-stub"]);
+}
