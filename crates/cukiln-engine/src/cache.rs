@@ -26,9 +26,18 @@ pub(crate) struct Record {
 impl Engine {
     /// Runs a step whose inputs are all declared, unless its result is stored.
     pub fn run(&self, step: &Step) -> Result<Outcome> {
-        self.stored_or(&self.key_of(step)?, step.kind, &step.subject, || {
-            Ok((self.execute(step)?, Some(Observations::default())))
-        })
+        self.keyed(&self.key_of(step)?, step.kind, &step.subject, || self.execute(step))
+    }
+
+    /// As [`Self::cached`], for a computation that depends on nothing but its key.
+    pub fn keyed(
+        &self,
+        key: &Key,
+        kind: &str,
+        subject: &str,
+        compute: impl FnOnce() -> Result<Outcome>,
+    ) -> Result<Outcome> {
+        self.stored_or(key, kind, subject, || Ok((compute()?, Some(Observations::default()))))
     }
 
     pub fn key_of(&self, step: &Step) -> Result<Key> {

@@ -5,7 +5,7 @@ use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Mutex, RwLock};
 use std::time::Duration;
 
@@ -106,16 +106,17 @@ pub struct Files {
     expected: Mutex<Vec<PathBuf>>,
     /// Of paths inside the working directory, and of those outside it.
     snapshots: [RwLock<FxHashMap<OsString, Found>>; 2],
+    writes: AtomicUsize,
     /// For lists of checks on paths outside, whether they pass.
     pub verdicts: RwLock<FxHashMap<Digest, bool>>,
 }
 
 impl Files {
     pub fn new() -> Self {
-        let (digests, has_new_digests, expected, snapshots, verdicts) = Default::default();
+        let (digests, has_new_digests, expected, snapshots, writes, verdicts) = Default::default();
         let (working_directory, opened) =
             (std::env::current_dir().unwrap_or_default(), Stamp::read(ClockId::RealtimeCoarse));
-        Self { working_directory, opened, digests, has_new_digests, expected, snapshots, verdicts }
+        Self { working_directory, opened, digests, has_new_digests, expected, snapshots, writes, verdicts }
     }
 
     pub fn is_outside(&self, path: &Path) -> bool {
@@ -129,12 +130,16 @@ impl Files {
         if let Some(&found) = snapshots.read().unwrap().get(path) {
             return found;
         }
-        // Looking while the lock is held keeps what is found from outliving `drop_snapshot`.
-        *snapshots.write().unwrap().entry(path.to_owned()).or_insert_with(|| Found::at(Path::new(path)))
+        let writes = self.writes.load(SeqCst);
+        let found = Found::at(Path::new(path));
+        let mut snapshots = snapshots.write().unwrap();
+        // What was found before a write must not outlive `drop_snapshot`.
+        if writes == self.writes.load(SeqCst) { *snapshots.entry(path.to_owned()).or_insert(found) } else { found }
     }
 
     /// To be called when this process has written a file, which builds do only inside their directory.
     pub fn drop_snapshot(&self) {
+        self.writes.fetch_add(1, SeqCst);
         self.snapshots[0].write().unwrap().clear();
     }
 

@@ -15,6 +15,7 @@ struct State {
     chains: Vec<Chain>,
     longest: Chain,
     running: usize,
+    waiting: usize,
     failures: Vec<(usize, anyhow::Error)>,
     stopped: bool,
 }
@@ -37,6 +38,7 @@ pub fn run_graph(
         chains: vec![Chain::current(); dependencies.len()],
         longest: Chain::current(),
         running: 0,
+        waiting: 0,
         failures: Vec::new(),
         stopped: false,
     });
@@ -44,7 +46,10 @@ pub fn run_graph(
     let worker = || {
         loop {
             let must_wait = |state: &mut State| state.ready.is_empty() && state.running > 0;
-            let mut guard = changed.wait_while(state.lock().unwrap(), must_wait).unwrap();
+            let mut guard = state.lock().unwrap();
+            guard.waiting += 1;
+            let mut guard = changed.wait_while(guard, must_wait).unwrap();
+            guard.waiting -= 1;
             let Some(Reverse(index)) = guard.ready.pop().filter(|_| !guard.stopped) else { return };
             guard.running += 1;
             guard.chains[index].enter();
@@ -67,7 +72,10 @@ pub fn run_graph(
                     guard.failures.push((index, error));
                 }
             }
-            changed.notify_all();
+            // This thread takes one task itself, and waking another costs a system call.
+            if guard.waiting > 0 && (guard.ready.len() != 1 || guard.stopped) {
+                changed.notify_all();
+            }
         }
     };
     let stays_local = crate::remote::STAYS_LOCAL.get();

@@ -199,7 +199,7 @@ impl HostCompiler {
 
     /// Runs a compile step. Its messages may quote `quoted_sources`, which it does not otherwise read.
     pub(crate) fn run_compile(&self, engine: &Engine, mut step: Step, quoted_sources: &[PathBuf]) -> Result<Outcome> {
-        let is_tracked = check_flags(&step.args).is_ok();
+        let own_args = step.args.len();
         step.args.extend(strings(["-MD", "-MF", &in_step_dir(DEPENDENCIES)]));
         step.outputs.push(DEPENDENCIES.into());
         if step.args.windows(2).any(|pair| pair == ["-x", "cuda"]) {
@@ -227,7 +227,7 @@ impl HostCompiler {
             let embeds_a_file = |(_, input): &(_, cukiln_engine::Artifact)| {
                 input.read().is_ok_and(|text| memchr::memmem::find(&text, b".incbin").is_some())
             };
-            if !is_tracked || step.inputs.iter().any(embeds_a_file) {
+            if check_flags(&step.args[..own_args]).is_err() || step.inputs.iter().any(embeds_a_file) {
                 observer.never_reuse();
             }
             Ok(outcome)

@@ -8,6 +8,8 @@ use crate::names::*;
 /// The special mathematical functions instantiate large templates, but share only a few small ones with other code.
 const SPECIAL_FUNCTIONS: &[u8] = b"/bits/specfun.h\"";
 const SHARED_WITH_SPECIAL_FUNCTIONS: &str = "_ZSt3maxIf _ZSt3maxIe _ZSt3maxIi _ZSt3minIf _ZSt3minIe _ZSt3minIi";
+/// Where the functions are declared into which GCC turns loops, and calls of other functions.
+const BUILTIN_HEADERS: [&str; 5] = ["/string", "/stdio", "/stdlib", "/math", "/cmathcalls"];
 /// GCC numbers unnamed types across the file.
 const UNNAMED_TYPE: &str = "._anon_";
 
@@ -40,13 +42,13 @@ pub fn pin(source: &Source, items: &mut [Item], drops_special_functions: bool) {
             item.is_function && !has_code && item.origin == Origin::System && !item.is_in_std && item.parent.is_none();
         // It may be a device variable in the device pass, which the stub then registers.
         let is_in_stub = item.is_variable && item.in_toolkit && !item.in_template;
-        let is_reserved = item.names.iter().any(|&name| source.names.spelling(name).starts_with(b"__"));
+
         if item.parent.is_none() && item.needs.is_empty()
             || item.in_template && item.is_function && item.parent.is_none()
         {
             learn(source, item, &mut names);
         }
-        if is_c_function && !is_reserved && !item.pinned {
+        if is_c_function && may_be_called_unasked(source, item) && !item.pinned {
             (items[id].pinned, items[id].is_mute) = (true, true);
         } else if instantiates || item.suppresses_instantiation || is_in_stub {
             let mut next = Some(id);
@@ -56,6 +58,15 @@ pub fn pin(source: &Source, items: &mut [Item], drops_special_functions: bool) {
             }
         }
     }
+}
+
+fn may_be_called_unasked(source: &Source, function: &Item) -> bool {
+    let path = source.files[source.line_of(function.tokens.start).file as usize].quoted_path;
+    let name = function.names.first().map_or(&b""[..], |&name| source.names.spelling(name));
+    let is_for_other_types =
+        ["f32", "f32x", "f64", "f64x", "f128"].iter().any(|suffix| name.ends_with(suffix.as_bytes()));
+    let is_in = |header: &&str| memchr::memmem::find(path, header.as_bytes()).is_some();
+    BUILTIN_HEADERS.iter().any(is_in) && !name.starts_with(b"__") && !is_for_other_types
 }
 
 fn learn(source: &Source, item: &Item, names: &mut [Instantiates]) {

@@ -69,7 +69,7 @@ impl Pipeline<'_> {
         }
         let mut step = Step { kind: "check warnings", outputs: Vec::new(), ..self.step(self.first_cicc()) };
         step.args.insert(0, "--no_code_gen".into());
-        let whole = self.engine.cached(&self.engine.key_of(&step)?, step.kind, &step.subject, |_| {
+        let whole = self.engine.keyed(&self.engine.key_of(&step)?, step.kind, &step.subject, || {
             let outcome = self.engine.execute(&step)?;
             // Having made no code, cicc reports failure even if it found no error. An error shows in the messages.
             Ok(Outcome {

@@ -54,7 +54,7 @@ impl SlicedRun<'_> {
         let place = environment_key(engine, "last device code")?;
         let place = place.digest(&engine.key_of(&self.with_text(engine.artifact(b"")?))?.finish());
         let slice = &step.inputs[self.slice].1;
-        engine.cached(&place.clone().about("its slice").digest(&slice.digest), "device code", &step.subject, |_| {
+        engine.keyed(&place.clone().about("its slice").digest(&slice.digest), "device code", &step.subject, || {
             let (text, mut facts) = (slice.read()?, Facts::default());
             let last = engine.find(&place).filter(|_| !self.pipeline.has_run(step));
             let reused = last.map(|last| self.reuse(last, &text, &mut facts)).transpose()?.flatten();
