@@ -16,7 +16,7 @@ use crate::{OutputTree, Tools};
 /// Flags that name a directory in which to look for headers or tools, joined to it or as the next word.
 const SEARCH_FLAGS: [&str; 4] = ["-I", "-isystem", "-B", "--cuda-path="];
 /// GCC would otherwise resolve the link wherever that makes a path shorter.
-const KEEP_LINKS: &str = "-fno-canonical-system-headers";
+pub(crate) const KEEP_LINKS: &str = "-fno-canonical-system-headers";
 
 pub(crate) struct ToolkitLink {
     root: PathBuf,

@@ -1,16 +1,17 @@
 //! Empties the bodies of the system libraries' host functions, for a device pass.
 //!
-//! No device code can run them. All that they can do there is instantiate someone else's templates, by calling back
-//! into a constructor, an operator, a generic lambda or a function that they name.
+//! No device code can run them. All that they can do there is bring in someone else's code, by calling back
+//! into a constructor, an operator, a lambda or a function that they name.
 
 use std::ops::Range;
 
 use crate::Origin;
 use crate::declaration::{Declaration, Shape};
-use crate::emitters;
+use crate::emitters::{self, Through};
 use crate::items::{Item, Unit};
 use crate::lex::Source;
 use crate::names::*;
+use crate::traces::leading_to_traces;
 
 /// A function body that no declaration depends on: the function is not `constexpr`, and states its return type.
 pub struct Body {
@@ -39,9 +40,9 @@ impl Body {
 }
 
 /// For each token, whether it is in a body that can go.
-pub fn of_the_system_libraries(source: &Source, unit: &Unit) -> Vec<bool> {
+pub fn of_the_system_libraries(source: &Source, unit: &Unit, relocatable: bool) -> Vec<bool> {
     let mut hidden = vec![false; source.symbols.len()];
-    if !can_call_back(source, &unit.items) {
+    if !can_call_back(source, &unit.items, relocatable) {
         let on_device = declared_for_the_device(source, &unit.items);
         for body in unit.bodies.iter().filter(|body| unit.items[body.item].origin == Origin::System) {
             let item = &unit.items[body.item];
@@ -65,25 +66,36 @@ pub fn declared_for_the_device(source: &Source, items: &[Item]) -> Vec<bool> {
     on_device
 }
 
-/// Whether the system libraries might instantiate a template that matters to the device.
-fn can_call_back(source: &Source, items: &[Item]) -> bool {
-    let mut in_system = vec![false; source.names.count()];
-    for (&symbol, _) in source.symbols.iter().zip(&source.origins).filter(|(_, origin)| **origin == Origin::System) {
-        in_system[symbol as usize] = true;
+/// Whether the system libraries might call something that matters to the device.
+fn can_call_back(source: &Source, items: &[Item], relocatable: bool) -> bool {
+    let (mut in_system, mut in_user_code) = (vec![false; source.names.count()], vec![false; source.names.count()]);
+    for (&symbol, &origin) in source.symbols.iter().zip(&source.origins) {
+        in_system[symbol as usize] |= origin == Origin::System;
+        in_user_code[symbol as usize] |= origin == Origin::User;
     }
     let outside = |item: &Item| item.origin != Origin::System;
     let emits = |item: &Item| emitters::emits(source, item, items, false);
-    let leads = emitters::leading_to(source, items, outside, emits);
-    items.iter().zip(leads).filter(|(item, _)| outside(item) && item.parent.is_none()).any(|(item, leads)| {
-        let tokens = &source.symbols[item.tokens.clone()];
-        let is_named = |name: &Symbol| in_system[*name as usize];
-        let is_reachable =
-            !item.is_function || item.is_operator || !item.needs.is_empty() || item.names.iter().any(is_named);
-        let is_template =
-            is_reachable && tokens.contains(&TEMPLATE) && !item.is_variable && !emits_itself(source, item);
+    let (leads, traces) = (
+        emitters::leading_to(source, items, outside, emits, Through::Templates),
+        leading_to_traces(source, items, relocatable),
+    );
+    items.iter().enumerate().filter(|(_, item)| outside(item) && item.parent.is_none()).any(|(id, item)| {
+        let has = |word| source.has_attribute(item.tokens.clone(), word);
+        let is_in = |names: &[bool]| item.names.iter().any(|&name| names[name as usize]);
+        let is_callable = (!item.is_function || item.is_operator || !item.needs.is_empty() || is_in(&in_system))
+            && !item.is_variable
+            && !emits_itself(source, item);
+        let is_users = item.origin == Origin::User;
         // Only a device pass reports the errors in a template's device side.
-        let matters = leads || (item.origin == Origin::User && source.has_attribute(item.tokens.clone(), DEVICE));
-        matters && (is_template || source.has_generic_lambda(item.tokens.clone()))
+        let instantiates = (leads[id] || (is_users && has(DEVICE)))
+            && (is_callable && source.symbols[item.tokens.clone()].contains(&TEMPLATE)
+                || source.has_generic_lambda(item.tokens.clone()));
+        let leaves_a_trace = traces[id]
+            && match is_users {
+                true => is_callable || source.has_lambda(item.tokens.clone()) && !emits_itself(source, item),
+                false => item.is_class && has(HOST) && is_in(&in_user_code),
+            };
+        instantiates || leaves_a_trace
     })
 }
 

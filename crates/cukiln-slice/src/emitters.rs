@@ -13,8 +13,15 @@ use crate::names::*;
 pub fn pin(source: &Source, items: &mut [Item], relocatable: bool) {
     // What is no template is emitted or not, whoever mentions it.
     let is_goal = |item: &Item| (item.in_template || relocatable) && emits(source, item, items, relocatable);
-    let leads = leading_to(source, items, |item| item.in_toolkit, is_goal);
+    let leads = leading_to(source, items, |item| item.in_toolkit, is_goal, Through::Templates);
     items.iter_mut().zip(leads).for_each(|(item, leads)| item.pinned |= leads && !item.in_template);
+}
+
+/// Whose bodies lead on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Through {
+    Templates,
+    InlineFunctions,
 }
 
 /// For each item, whether it is a goal or can instantiate one. Only items in `scope` count.
@@ -23,6 +30,7 @@ pub fn leading_to(
     items: &[Item],
     scope: impl Fn(&Item) -> bool,
     is_goal: impl Fn(&Item) -> bool,
+    bodies: Through,
 ) -> Vec<bool> {
     let in_scope = || (0..items.len()).filter(|&id| scope(&items[id]));
     let mut pending: Vec<_> = in_scope().filter(|&id| is_goal(&items[id])).map(|id| (id, GLOBAL)).collect();
@@ -43,7 +51,10 @@ pub fn leading_to(
         leads[id] = true;
         let item = &items[id];
         // Calling a function that is no template instantiates nothing, unless its signature does.
-        let head = item.plain_body.map(|brace| &source.symbols[item.tokens.start..brace]).filter(|_| !item.in_template);
+        let head = item.plain_body.map(|brace| &source.symbols[item.tokens.start..brace]).filter(|_| {
+            !item.in_template
+                && (bodies == Through::Templates || !item.is_inline && !item.is_private && item.parent.is_none())
+        });
         if is_passed_on[id] || head.is_some_and(|head| !head.contains(&through) || item.names.contains(&through)) {
             continue;
         }

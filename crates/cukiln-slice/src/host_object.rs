@@ -43,9 +43,7 @@ pub fn pin(source: &Source, items: &mut [Item], drops_special_functions: bool) {
         // It may be a device variable in the device pass, which the stub then registers.
         let is_in_stub = item.is_variable && item.in_toolkit && !item.in_template;
 
-        if item.parent.is_none() && item.needs.is_empty()
-            || item.in_template && item.is_function && item.parent.is_none()
-        {
+        if item.parent.is_none() && (item.needs.is_empty() || item.in_template && item.is_function) {
             learn(source, item, &mut names);
         }
         if is_c_function && may_be_called_unasked(source, item) && !item.pinned {

@@ -19,6 +19,7 @@ mod outline;
 mod proven;
 mod reach;
 mod syntax;
+mod traces;
 mod waiting;
 
 pub use proven::{HostOptions, ProvenSlice, Unproven, slice_for_host, slice_without_host_pass};
@@ -49,6 +50,6 @@ pub fn slice(text: &[u8], options: &Options) -> Option<Vec<u8>> {
     let source = lex::lex(text, options.origin_of)?;
     let mut unit = items::parse(&source);
     emitters::pin(&source, &mut unit.items, options.relocatable);
-    let hidden = bodies::of_the_system_libraries(&source, &unit);
+    let hidden = bodies::of_the_system_libraries(&source, &unit, options.relocatable);
     Some(emit::emit(&source, &reach::kept_tokens(&source, &unit.items, hidden, b"")))
 }

@@ -1,7 +1,7 @@
 //! Tells the edits that cannot change device code from those that might.
 //!
 //! A user's function is *spare* if it is plain host code, or an inline device function that nothing calls, and leads to
-//! no kernel, no device variable and no template of the user's. An outline hashes all of a slice but its spare
+//! no kernel, no device variable, no template of the user's and no [trace](crate::traces). An outline hashes all of a slice but its spare
 //! functions. If two slices have equal outlines, only the compiler's opinion of the spare functions that differ is
 //! missing, and those can be compiled by themselves.
 
@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed};
 use crate::items::{Item, Unit};
 use crate::lex::{LineKind, Source};
 use crate::names::*;
-use crate::{Options, Origin, bodies, emit, emitters, items, lex, reach};
+use crate::{Options, Origin, bodies, emit, emitters, items, lex, reach, traces};
 
 /// These put a position into the code.
 const POSITION_BUILTINS: [&str; 3] = ["__builtin_LINE", "__builtin_COLUMN", "__builtin_source_location"];
@@ -116,7 +116,9 @@ fn find_spare(source: &Source, unit: &Unit, relocatable: bool) -> (Vec<usize>, V
             || (item.origin == Origin::User && source.symbols[item.tokens.clone()].contains(&TEMPLATE))
             || (item.origin == Origin::User && source.has_generic_lambda(item.tokens.clone()))
     };
-    let leads = emitters::leading_to(source, items, |item| item.origin != Origin::System, acts);
+    let leads =
+        emitters::leading_to(source, items, |item| item.origin != Origin::System, acts, emitters::Through::Templates);
+    let traces = traces::leading_to_traces(source, items, relocatable);
     // No expression names an operator, so any of them might use one.
     if items.iter().zip(&leads).any(|(item, &leads)| {
         leads
@@ -141,7 +143,7 @@ fn find_spare(source: &Source, unit: &Unit, relocatable: bool) -> (Vec<usize>, V
     };
     let (mut spare, mut hidden) = (Vec::new(), vec![false; source.symbols.len()]);
     let mut is_host_code = vec![false; items.len()];
-    for body in unit.bodies.iter().filter(|body| is_plain(body.item)) {
+    for body in unit.bodies.iter().filter(|body| is_plain(body.item) && !traces[body.item]) {
         let item = &items[body.item];
         if !on_device[item.names[0] as usize] {
             hidden[body.tokens.clone()].fill(true);

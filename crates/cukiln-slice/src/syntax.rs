@@ -182,6 +182,13 @@ impl Source<'_> {
             && !head.into_iter().any(|index| self.spells(index, "constexpr"))
     }
 
+    /// An index that is followed by a call counts too.
+    pub fn has_lambda(&self, mut tokens: Range<usize>) -> bool {
+        tokens.any(|index| {
+            self.at(index) == CLOSE_BRACKET && matches!(self.at(index + 1), OPEN_PAREN | OPEN_BRACE | ATTRIBUTE)
+        })
+    }
+
     /// A lambda with `auto` parameters, or with template parameters, is a template that no keyword marks.
     pub fn has_generic_lambda(&self, tokens: Range<usize>) -> bool {
         tokens.filter(|&index| self.at(index) == CLOSE_BRACKET).any(|bracket| {

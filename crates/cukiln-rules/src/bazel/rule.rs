@@ -14,10 +14,8 @@ use serde::Deserialize;
 use crate::compile_flags::{self, Context, Flags};
 use crate::graph::Node;
 use crate::repositories::export::TOOLKIT_HEADERS;
+use crate::toolkit_link::KEEP_LINKS;
 use crate::{Problem, Tools};
-
-/// GCC would otherwise follow a sandbox's links, and a stored result would be checked against another checkout's files.
-const KEEP_LINKS: &str = "-fno-canonical-system-headers";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -42,6 +42,13 @@ fn edits_that_cannot_reach_the_device_reuse_its_code() {
         ("k.cu", "counter++", "counter += spare()", true),
         ("k.cuh", "return 2;", "return 3;", true),
         ("k.cu", "return report(3);", "scale<2><<<1, 1>>>(0); return 0;", true),
+        (
+            "k.cu",
+            "void launch",
+            "inline __host__ __device__ void both() { printf(\"both\"); }\ninline void between() { both(); }\nvoid launch",
+            false,
+        ),
+        ("k.cu", "all.push_back(unused());", "between();", true),
         ("k.cu", "// source", "__device__ void emitted() { printf(\"other\"); }\n// source", true),
     ];
     check_edits("edits", "-arch=sm_80", &edits);

@@ -83,11 +83,13 @@ fn user_code_that_breaks_an_unused_library_declaration_is_still_an_error() {
 }
 
 #[test]
-fn a_template_that_only_the_library_calls_still_emits_its_kernel() {
+fn what_only_the_library_calls_still_reaches_the_device() {
     let source = "#include <algorithm>\n#include <vector>\ntemplate <class T> __global__ void k(T x) { printf(\"%d\", int(x)); }\n";
     let project = Project::new("call-backs");
     let uses = [
         "void f(std::vector<int>& v) { std::for_each(v.begin(), v.end(), [](auto x) { k<<<1, 1>>>(x); }); }",
+        "struct S {};\ninline __host__ __device__ bool operator<(S, S) { return printf(\"less\"); }\n\
+ void f(std::vector<S>& v) { std::sort(v.begin(), v.end()); }\n__global__ void last() { printf(\"last\"); }",
         "template <class T> struct S { S() { k<<<1, 1>>>(T()); } };\nvoid f(std::vector<S<char>>& v) { v.resize(2); }",
     ];
     for text in uses {
