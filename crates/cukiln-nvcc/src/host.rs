@@ -220,6 +220,8 @@ impl HostCompiler {
             if outcome.succeeded() {
                 let graph = SearchPath::new(&step.args, &self.include_dirs).observe(&headers_of(&outcome)?, observer);
                 outcome.outputs.insert(INCLUDE_GRAPH.into(), engine.artifact(&postcard::to_stdvec(&graph)?)?);
+                // Only a step of a larger compile is asked for its list again, and each stored file slows a hit.
+                outcome.outputs.retain(|name, _| name != DEPENDENCIES || step.kind == crate::Role::HostCompile.name());
             }
             if !outcome.is_clean() {
                 quoted_sources.iter().for_each(|source| observer.file(source));

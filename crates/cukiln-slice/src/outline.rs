@@ -84,8 +84,14 @@ impl<'a> Outline<'a> {
         let source = &self.source;
         let has_changed: Vec<_> =
             (0..source.names.count()).map(|name| changed_names.contains(&name_hash(source, name as Symbol))).collect();
-        for item in self.unit.items.iter_mut().filter(|item| item.origin == Origin::User && item.is_recognised) {
-            item.pinned = item.is_operator || item.names.is_empty();
+        // No code is made of this text, and anything that it turns out to lack only costs the whole run of cicc.
+        for item in self.unit.items.iter_mut().filter(|item| item.parent.is_none()) {
+            if item.names.is_empty() && item.needs.is_empty() {
+                item.names = item.operands.iter().copied().filter(|&operand| is_identifier(operand)).collect();
+            }
+            item.pinned =
+                item.names.is_empty() && item.needs.is_empty() && source.at(item.tokens.start) != STATIC_ASSERT;
+            item.needs.extend((source.at(item.tokens.start) == STATIC_ASSERT).then_some(END));
         }
         let mut is_empty = true;
         for &(id, _) in &self.spare {
