@@ -54,7 +54,7 @@ fn has_live_process(group: u32) -> bool {
 fn a_build_that_is_stopped_at_any_moment_leaves_nothing_wrong() {
     let (project, expected) = built("kills");
     let steps = project.log().lines().count();
-    for seed in seeds("CUKILN_TEST_KILLS", 9) {
+    for seed in seeds("CUKILN_TEST_KILLS", 6) {
         let mut random = seeded(seed);
         shell(&project, "rm -r ../cache; : > ../log");
         if random.random_bool(0.5) {

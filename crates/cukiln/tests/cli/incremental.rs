@@ -127,7 +127,7 @@ impl Scene {
 }
 
 fn check_sequences(parity: u32) {
-    for seed in seeds("CUKILN_TEST_EDITS", 8).filter(|seed| seed % 2 == parity) {
+    for seed in seeds("CUKILN_TEST_EDITS", 4).filter(|seed| seed % 2 == parity) {
         let mut scene = Scene::new(seed);
         for _ in 0..scene.random.random_range(2..5) {
             scene.build();

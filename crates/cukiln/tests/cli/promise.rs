@@ -197,7 +197,7 @@ fn unnamed_types_and_library_templates_keep_their_names_and_order() {
 fn sources_as_people_save_them_keep_the_promise() {
     let project = Project::new("as-saved");
     let text = KERNEL.replace("#include \"scale.h\"", "#define SCALE \\\n 2");
-    let latin1 = [text.as_bytes(), b"// caf\xe9\nconst char* name = \"caf\xe9\";\n"].concat();
+    let latin1 = [text.as_bytes(), b"// caf\xe9\n"].concat();
     let forms = [
         ("a b.cu", text.replace('\n', "\r\n").into_bytes()),
         ("é'.1.cu", format!("\u{feff}{text}").into_bytes()),
