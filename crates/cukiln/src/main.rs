@@ -22,7 +22,7 @@ use clap::{Args, Parser, Subcommand};
 use cukiln_engine::log;
 
 #[global_allocator]
-static ALLOCATOR: cukiln_workspace::Metered<mimalloc::MiMalloc> = cukiln_workspace::Metered(mimalloc::MiMalloc);
+static ALLOCATOR: cukiln_workspace::Metered<std::alloc::System> = cukiln_workspace::Metered(std::alloc::System);
 
 /// Bazel's exit codes.
 #[derive(Clone, Copy, Debug, PartialEq)]

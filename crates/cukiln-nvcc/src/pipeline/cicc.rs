@@ -1,5 +1,7 @@
 //! Runs cicc on a slice, once for all the architectures that can share it.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use cukiln_engine::{Artifact, Outcome, Saving, Status, Step};
 
@@ -7,6 +9,8 @@ use super::Pipeline;
 use super::reuse::SlicedRun;
 use crate::device_pass::{Sensitivity, arch_number, replace_first};
 use crate::{Command, Role};
+
+const SHORT_RUN: Duration = Duration::from_secs(1);
 
 impl Pipeline<'_> {
     pub(super) fn partners_of(&self, cicc: &Command, sensitivity: Sensitivity) -> impl Iterator<Item = usize> {
@@ -64,7 +68,10 @@ impl Pipeline<'_> {
 
     /// Whether a slice drew exactly the warnings that cicc's front end has for the first architecture's whole input.
     fn has_the_same_warnings(&self, sliced: &Outcome) -> Result<bool> {
-        if !sliced.succeeded() {
+        // For one architecture, the front end is most of a short run, so it is no cheaper than the whole.
+        let last = self.engine.last_cost(Role::Cicc.name(), &self.subject_of(&self.plan.commands[self.first_cicc()]));
+        let is_short = self.plan.with_role(Role::Cicc).count() == 1 && last.is_some_and(|cost| cost.time < SHORT_RUN);
+        if !sliced.succeeded() || is_short {
             return Ok(false);
         }
         let mut step = Step { kind: "check warnings", outputs: Vec::new(), ..self.step(self.first_cicc()) };
