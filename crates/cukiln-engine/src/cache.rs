@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::observe::Observations;
@@ -11,8 +12,9 @@ use crate::{Artifact, Digest, Engine, Event, Key, Observer, Outcome, Step};
 
 /// How many sets of discovered inputs one key remembers, so that switching branches and back still hits.
 const RECORDS_PER_KEY: usize = 8;
+const REMEMBERED_MESSAGE_BYTES: usize = 1024;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Record {
     /// Absent while something that was observed is too new to be vouched for by its signature.
     summary: Option<Summary>,
@@ -69,12 +71,24 @@ impl Engine {
     /// The outcome that is stored for `key`, if there is one. Nobody is told.
     pub fn find(&self, key: &Key) -> Option<Outcome> {
         let digest = key.finish();
-        self.search(&digest, &mut self.store.read(&digest)?).ok()
+        Some(self.search(&digest, &mut self.store.read(&digest)?).ok()?.0)
     }
 
     /// Stores an outcome that depends on nothing but its key, in place of any other.
     pub fn keep(&self, key: &Key, outcome: &Outcome) {
         self.add_record(&key.finish(), Vec::new(), &Observations::default(), outcome);
+    }
+
+    /// As [`Self::keep`], with a note of the caller's that [`Self::find_noted`] gives back.
+    pub fn keep_noted(&self, key: &Key, outcome: &Outcome, note: &impl Serialize) {
+        let stdout = postcard::to_stdvec(&(note, &outcome.stdout)).unwrap_or_default();
+        self.keep(&key.clone().text("with a note"), &Outcome { stdout, ..outcome.clone() });
+    }
+
+    pub fn find_noted<T: DeserializeOwned>(&self, key: &Key) -> Option<(Outcome, T)> {
+        let outcome = self.find(&key.clone().text("with a note"))?;
+        let (note, stdout) = postcard::from_bytes(&outcome.stdout).ok()?;
+        Some((Outcome { stdout, ..outcome }, note))
     }
 
     /// `compute` gives no observations for an outcome that must not be reused.
@@ -86,12 +100,21 @@ impl Engine {
         compute: impl FnOnce() -> Result<(Outcome, Option<Observations>)>,
     ) -> Result<Outcome> {
         let digest = key.finish();
+        match self.memo.records.get(&digest, |record| self.revive_if_vouched(record)) {
+            Some(Some(outcome)) => {
+                self.listener.hear(Event::Reused { kind, subject });
+                return Ok(outcome);
+            }
+            Some(None) => self.memo.records.remove(&digest),
+            None => {}
+        }
         let lock = self.in_flight.lock().unwrap().entry(digest).or_default().clone();
         let _only_user = lock.lock().unwrap();
         let mut records = self.store.read(&digest).unwrap_or_default();
         let objection = match self.search(&digest, &mut records) {
-            Ok(outcome) => {
+            Ok((outcome, index)) => {
                 self.listener.hear(Event::Reused { kind, subject });
+                self.remember(digest, records.swap_remove(index));
                 return Ok(outcome);
             }
             Err(objection) => objection,
@@ -100,16 +123,27 @@ impl Engine {
         self.listener.hear(Event::Missed { kind, subject, why: &objection.unwrap_or(why) });
         let (outcome, observations) = compute()?;
         if let Some(observations) = observations.filter(|_| outcome.succeeded()) {
-            self.add_record(&digest, records, &observations, &outcome);
+            self.remember(digest, self.add_record(&digest, records, &observations, &outcome));
         }
         Ok(outcome)
     }
 
-    /// The error is what is wrong with the newest record, if there is one.
-    fn search(&self, key: &Digest, records: &mut Vec<Record>) -> Result<Outcome, Option<String>> {
-        let vouched = records.iter().filter(|record| record.summary.as_ref().is_some_and(|it| it.holds(self)));
-        if let Some(outcome) = vouched.filter_map(|record| self.revive(record)).next() {
-            return Ok(outcome);
+    fn remember(&self, key: Digest, record: Record) {
+        if record.summary.is_some() && record.stdout.len() + record.stderr.len() <= REMEMBERED_MESSAGE_BYTES {
+            self.memo.records.insert(key, record);
+        }
+    }
+
+    fn revive_if_vouched(&self, record: &Record) -> Option<Outcome> {
+        record.summary.as_ref().filter(|summary| summary.holds(self)).and_then(|_| self.revive(record))
+    }
+
+    /// Also gives the place of the record that holds. The error is what is wrong with the newest, if there is one.
+    fn search(&self, key: &Digest, records: &mut Vec<Record>) -> Result<(Outcome, usize), Option<String>> {
+        if let Some(found) =
+            (0..records.len()).find_map(|index| Some((self.revive_if_vouched(&records[index])?, index)))
+        {
+            return Ok(found);
         }
         let mut objection = None;
         for index in 0..records.len() {
@@ -118,7 +152,7 @@ impl Engine {
                     if is_refreshed {
                         self.store.write(key, records);
                     }
-                    return Ok(outcome);
+                    return Ok((outcome, index));
                 }
                 Err(why) => drop(objection.get_or_insert(why)),
             }
@@ -148,7 +182,13 @@ impl Engine {
         Some(Outcome { stdout: record.stdout.clone(), stderr: record.stderr.clone(), outputs, ..Outcome::default() })
     }
 
-    fn add_record(&self, key: &Digest, mut records: Vec<Record>, observations: &Observations, outcome: &Outcome) {
+    fn add_record(
+        &self,
+        key: &Digest,
+        mut records: Vec<Record>,
+        observations: &Observations,
+        outcome: &Outcome,
+    ) -> Record {
         for output in outcome.outputs.values() {
             self.store.add_blob(output);
             self.files.expect_later(self.store.blob_path(&output.digest));
@@ -165,5 +205,6 @@ impl Engine {
             },
         );
         self.store.write(key, &records);
+        records.swap_remove(0)
     }
 }

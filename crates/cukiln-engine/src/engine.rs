@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use crate::children::Children;
 use crate::files::Files;
+use crate::memo::Memo;
 use crate::memory::{Need, Reservation};
 use crate::remote::Attached;
 use crate::slots::Slots;
@@ -79,6 +80,7 @@ pub struct Engine {
     pub(crate) attached: OnceLock<Attached>,
     pub(crate) store: Store,
     pub(crate) files: Files,
+    pub(crate) memo: Memo,
     slots: Slots,
     children: Children,
     pub(crate) listener: Arc<dyn Listener>,
@@ -88,8 +90,8 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(store: Store, jobs: Jobs, listener: Arc<dyn Listener>) -> io::Result<Self> {
-        let (attached, children, in_flight) = Default::default();
-        Ok(Self { attached, store, files: Files::new(), slots: Slots::new(jobs)?, children, listener, in_flight })
+        let (attached, memo, children, in_flight) = Default::default();
+        Ok(Self { attached, store, files: Files::new(), memo, slots: Slots::new(jobs)?, children, listener, in_flight })
     }
 
     /// How many tasks to have under way. A task is not always using a core, and most may be waiting for a server.

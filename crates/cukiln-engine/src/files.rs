@@ -3,9 +3,10 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::Metadata;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Mutex, RwLock};
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use rustc_hash::FxHashMap;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
+use crate::memo::Table;
 use crate::{Digest, Key, Store};
 
 /// A larger file costs more to hash than its remembered digest costs to look up.
@@ -99,9 +101,7 @@ pub struct Files {
     pub working_directory: PathBuf,
     /// No snapshot is older than this.
     pub opened: Stamp,
-    /// Each with whether this process has asked for it.
-    digests: RwLock<FxHashMap<Signature, (Digest, AtomicBool)>>,
-    has_new_digests: AtomicBool,
+    pub digests: Table<Signature, Digest>,
     /// Files that the next build will ask about.
     expected: Mutex<Vec<PathBuf>>,
     /// Of paths inside the working directory, and of those outside it.
@@ -113,10 +113,10 @@ pub struct Files {
 
 impl Files {
     pub fn new() -> Self {
-        let (digests, has_new_digests, expected, snapshots, writes, verdicts) = Default::default();
+        let (digests, expected, snapshots, writes, verdicts) = Default::default();
         let (working_directory, opened) =
             (std::env::current_dir().unwrap_or_default(), Stamp::read(ClockId::RealtimeCoarse));
-        Self { working_directory, opened, digests, has_new_digests, expected, snapshots, writes, verdicts }
+        Self { working_directory, opened, digests, expected, snapshots, writes, verdicts }
     }
 
     pub fn is_outside(&self, path: &Path) -> bool {
@@ -126,6 +126,9 @@ impl Files {
 
     /// What was at `path` when this process first asked. Thousands of compiles share the same headers.
     pub fn snapshot(&self, path: &OsStr) -> Found {
+        // A header is looked for as `./a.h`, and read as `a.h`.
+        let plain = path.as_bytes().strip_prefix(b"./").filter(|rest| !rest.is_empty() && !rest.starts_with(b"/"));
+        let path = plain.map_or(path, OsStr::from_bytes);
         let snapshots = &self.snapshots[usize::from(self.is_outside(Path::new(path)))];
         if let Some(&found) = snapshots.read().unwrap().get(path) {
             return found;
@@ -149,10 +152,7 @@ impl Files {
     }
 
     fn known_digest(&self, signature: &Signature) -> Option<Digest> {
-        let digests = self.digests.read().unwrap();
-        let (digest, is_used) = digests.get(signature)?;
-        is_used.store(true, Relaxed);
-        Some(*digest)
+        self.digests.get(signature, |digest| *digest)
     }
 
     /// The digest of the file as it is now, and its signature after it was read.
@@ -171,8 +171,7 @@ impl Files {
         let digest = remembered.map_or_else(|| hash_file(path), Ok)?;
         let after = Signature::of(&fs_err::metadata(path)?);
         if after == before && before.settled_before(now) {
-            self.digests.write().unwrap().insert(before, (digest, true.into()));
-            self.has_new_digests.store(true, Relaxed);
+            self.digests.insert(before, digest);
             if let (Some(key), None) = (key, remembered) {
                 store.write(&key, &digest);
             }
@@ -192,28 +191,13 @@ impl Files {
         self.expected.lock().unwrap().push(path);
     }
 
-    pub fn recall(&self, digests: Vec<(Signature, Digest)>) {
-        self.digests
-            .write()
-            .unwrap()
-            .extend(digests.into_iter().map(|(signature, digest)| (signature, (digest, false.into()))));
-    }
-
-    /// `None` if nothing has been learned since [`Self::recall`].
-    pub fn digests_to_keep(&self, store: &Store, spare: usize) -> Option<Vec<(Signature, Digest)>> {
+    pub fn digest_expected(&self, store: &Store) {
         // Large files are not worth reading twice for a build that may never come.
         let is_small = |path: &&PathBuf| path.metadata().is_ok_and(|it| it.len() <= REMEMBER_ABOVE_BYTES);
         std::mem::take(&mut *self.expected.lock().unwrap())
             .iter()
             .filter(is_small)
             .for_each(|path| drop(self.digest(store, path)));
-        let digests = self.digests.read().unwrap();
-        let used = digests.values().filter(|(_, is_used)| is_used.load(Relaxed)).count();
-        let keeps_unused = digests.len() <= 2 * used + spare;
-        let kept = digests.iter().filter(|(_, (_, is_used))| keeps_unused || is_used.load(Relaxed));
-        self.has_new_digests
-            .swap(false, Relaxed)
-            .then(|| kept.map(|(signature, (digest, _))| (*signature, *digest)).collect())
     }
 }
 

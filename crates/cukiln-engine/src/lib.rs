@@ -12,6 +12,7 @@ mod engine;
 mod files;
 mod graph;
 mod history;
+mod idle;
 mod key;
 pub mod log;
 mod memo;

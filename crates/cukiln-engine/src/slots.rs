@@ -1,14 +1,22 @@
-//! Limits how many steps run at once, by a count or by the jobserver of the build tool above.
+//! Limits how many steps run at once, by a count, by the jobserver of the build tool above, or by the idle cores.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::io;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex, Weak, mpsc};
+use std::time::Duration;
+
+use crate::idle::at_most_running;
+
+/// A core must be idle at two looks this far apart, since a build tool leaves it so for a moment between two jobs.
+const IDLE_POLL: Duration = Duration::from_millis(5);
 
 pub enum Jobs {
     Count(usize),
     /// One step, and one more for each token that Make or Cargo has to spare.
     Jobserver(jobserver::Client),
+    /// One step, and more while fewer than this many threads are running on the whole machine.
+    Idle(usize),
 }
 
 pub(crate) struct Slots {
@@ -16,12 +24,15 @@ pub(crate) struct Slots {
     pub count: usize,
     state: Arc<Mutex<State>>,
     token_requests: Option<jobserver::HelperThread>,
+    /// Present if idle cores are borrowed.
+    idle_requests: Option<mpsc::Sender<()>>,
 }
 
 #[derive(Default)]
 struct State {
     free: usize,
-    tokens: Vec<jobserver::Acquired>,
+    /// One for each borrowed slot. An idle core comes with no token.
+    tokens: Vec<Option<jobserver::Acquired>>,
     /// Highest priority first, then first come.
     queue: BinaryHeap<(u32, Reverse<usize>)>,
     wakers: rustc_hash::FxHashMap<usize, mpsc::Sender<()>>,
@@ -43,32 +54,45 @@ pub(crate) struct Slot<'s>(&'s Slots);
 
 impl Drop for Slot<'_> {
     fn drop(&mut self) {
-        self.0.state.lock().unwrap().release();
+        let mut state = self.0.state.lock().unwrap();
+        let is_borrowed = self.0.idle_requests.is_some() && !state.tokens.is_empty();
+        // A core that something else has begun to use is not passed on to the next step.
+        match is_borrowed && !at_most_running(self.0.count) {
+            true => drop(state.tokens.pop()),
+            false => state.release(),
+        }
     }
 }
 
 impl Slots {
     pub fn new(jobs: Jobs) -> io::Result<Self> {
         let state = Arc::new(Mutex::new(State { free: 1, ..State::default() }));
-        let mut token_requests = None;
+        let (mut token_requests, mut idle_requests) = (None, None);
         let count = match jobs {
-            Jobs::Count(count) => count.max(1),
+            Jobs::Count(count) | Jobs::Idle(count) => count.max(1),
             Jobs::Jobserver(_) => std::thread::available_parallelism().map_or(1, usize::from),
         };
         match jobs {
             Jobs::Count(_) => state.lock().unwrap().free = count,
+            Jobs::Idle(_) if count == 1 => {}
+            Jobs::Idle(_) => {
+                let ((sender, requests), state) = (mpsc::channel(), Arc::downgrade(&state));
+                std::thread::Builder::new()
+                    .spawn(move || requests.iter().for_each(|()| lend_idle_cores(&state, count)))?;
+                idle_requests = Some(sender);
+            }
             Jobs::Jobserver(client) => {
                 let state = state.clone();
                 token_requests = Some(client.into_helper_thread(move |token| {
                     if let Ok(token) = token {
                         let mut state = state.lock().unwrap();
-                        state.tokens.push(token);
+                        state.tokens.push(Some(token));
                         state.release();
                     }
                 })?);
             }
         }
-        Ok(Self { count, state, token_requests })
+        Ok(Self { count, state, token_requests, idle_requests })
     }
 
     pub fn acquire(&self, priority: u32) -> Slot<'_> {
@@ -86,7 +110,24 @@ impl Slots {
         if let Some(helper) = &self.token_requests {
             helper.request_token();
         }
+        self.idle_requests.iter().for_each(|requests| requests.send(()).unwrap_or_default());
         woken.recv().expect("a waker is dropped only after it has sent");
         Slot(self)
+    }
+}
+
+/// Returns when no step is waiting.
+fn lend_idle_cores(state: &Weak<Mutex<State>>, cores: usize) {
+    let mut was_idle = false;
+    while let Some(state) = state.upgrade().filter(|state| !state.lock().unwrap().queue.is_empty()) {
+        let is_idle = at_most_running(cores);
+        let mut state = state.lock().unwrap();
+        if is_idle && was_idle && state.tokens.len() + 1 < cores {
+            state.tokens.push(None);
+            state.release();
+        }
+        was_idle = is_idle && !was_idle;
+        drop(state);
+        std::thread::sleep(IDLE_POLL);
     }
 }

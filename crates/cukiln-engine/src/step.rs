@@ -38,8 +38,8 @@ pub struct Step {
     pub args: Vec<String>,
     /// Added to the environment, and part of the key.
     pub env: Vec<(String, String)>,
-    /// Added to the environment to find tools that `tools` already covers.
-    pub search_paths: Vec<(String, String)>,
+    /// Added to the environment to find tools that `tools` already covers, or to make them faster.
+    pub unkeyed_env: Vec<(String, String)>,
     /// Placed in [`STEP_DIR`] under these names.
     pub inputs: Vec<(String, Artifact)>,
     /// Names in [`STEP_DIR`] that a successful run must have written.
@@ -98,7 +98,7 @@ impl Step {
         }
         let [stdout, stderr] = [".stdout", ".stderr"].map(|name| directory.join(name));
         let mut command = Command::new(&self.program);
-        command.args(&self.args).envs(self.env.iter().chain(&self.search_paths).cloned()).env("TMPDIR", directory);
+        command.args(&self.args).envs(self.env.iter().chain(&self.unkeyed_env).cloned()).env("TMPDIR", directory);
         command.stdin(fs_err::File::open(directory)?.into_file());
         command.stdout(fs_err::File::create(&stdout)?.into_file()).stderr(fs_err::File::create(&stderr)?.into_file());
         let (exit, peak_bytes) = children.run(&mut command)?;

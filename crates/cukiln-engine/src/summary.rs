@@ -19,7 +19,7 @@ pub(crate) enum Expected {
 
 pub(crate) type Checks = Vec<(String, Expected)>;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Summary {
     inside: Checks,
     outside: Option<Digest>,

@@ -63,8 +63,8 @@ pub struct Compiled {
 }
 
 impl Compiled {
-    pub(crate) fn new(outcome: Outcome) -> Result<Self> {
-        let graph = outcome.outputs.get(INCLUDE_GRAPH).map(Artifact::read).transpose()?;
+    pub(crate) fn new(engine: &Engine, outcome: Outcome) -> Result<Self> {
+        let graph = outcome.outputs.get(INCLUDE_GRAPH).map(|graph| engine.read_often(graph)).transpose()?;
         Ok(Self { includes: graph.map(|bytes| postcard::from_bytes(&bytes)).transpose()?.unwrap_or_default(), outcome })
     }
 
@@ -105,23 +105,26 @@ impl Nvcc<'_> {
                 .text(dry_run.insert(self.seeded_dry_run(line, subject)?))
                 .list(processor_features()?);
         }
-        Compiled::new(self.engine.shared(&key, "nvcc", subject, |observer| {
-            let plan = self.plan(line, &dry_run.map_or_else(|| self.seeded_dry_run(line, subject), Ok)?)?;
-            let mut pipeline = Pipeline::new(self.engine, &plan, subject, self.directory, &[])?;
-            pipeline.take_shortcuts();
-            let mut outcome = pipeline.run()?;
-            if let Some(result) = outcome.outputs.get(RESULT).cloned().filter(|_| outcome.succeeded()) {
-                line.options_files.iter().for_each(|file| observer.file(file));
-                let graph = postcard::to_stdvec(&pipeline.observe(observer)?)?;
-                outcome.outputs.insert(INCLUDE_GRAPH.into(), self.engine.artifact(&graph)?);
-                outcome.outputs.insert(format!("{DELIVERY}{}", plan.output), result);
-                if let Some(path) = &plan.depfile {
-                    let text = nvcc_depfile(line, &plan.output, &pipeline.files_read());
-                    outcome.outputs.insert(format!("{DELIVERY}{path}"), self.engine.artifact(&text)?);
+        Compiled::new(
+            self.engine,
+            self.engine.shared(&key, "nvcc", subject, |observer| {
+                let plan = self.plan(line, &dry_run.map_or_else(|| self.seeded_dry_run(line, subject), Ok)?)?;
+                let mut pipeline = Pipeline::new(self.engine, &plan, subject, self.directory, &[])?;
+                pipeline.take_shortcuts();
+                let mut outcome = pipeline.run()?;
+                if let Some(result) = outcome.outputs.get(RESULT).cloned().filter(|_| outcome.succeeded()) {
+                    line.options_files.iter().for_each(|file| observer.file(file));
+                    let graph = postcard::to_stdvec(&pipeline.observe(observer)?)?;
+                    outcome.outputs.insert(INCLUDE_GRAPH.into(), self.engine.artifact(&graph)?);
+                    outcome.outputs.insert(format!("{DELIVERY}{}", plan.output), result);
+                    if let Some(path) = &plan.depfile {
+                        let text = nvcc_depfile(line, &plan.output, &pipeline.files_read());
+                        outcome.outputs.insert(format!("{DELIVERY}{path}"), self.engine.artifact(&text)?);
+                    }
                 }
-            }
-            Ok(outcome)
-        })?)
+                Ok(outcome)
+            })?,
+        )
     }
 
     /// The same compile with no shortcut and no cache: the plan's commands, one after another, in one directory.
@@ -138,7 +141,7 @@ impl Nvcc<'_> {
             program: "/bin/sh".into(),
             args: vec![cukiln_engine::in_step_dir("plan.sh")],
             env: self.directory.environment(),
-            search_paths: plan.variables,
+            unkeyed_env: plan.variables,
             inputs: vec![("plan.sh".into(), self.engine.artifact(script.as_bytes())?)],
             outputs: vec![RESULT.into()],
             ..Step::default()

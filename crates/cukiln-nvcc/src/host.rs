@@ -194,7 +194,7 @@ impl HostCompiler {
         let mut step =
             self.step("compile", subject, &[args, &strings(["-o", &in_step_dir(RESULT)])].concat(), directory);
         step.outputs.push(RESULT.into());
-        Compiled::new(self.run_compile(engine, step, &[])?)
+        Compiled::new(engine, self.run_compile(engine, step, &[])?)
     }
 
     /// Runs a compile step. Its messages may quote `quoted_sources`, which it does not otherwise read.
@@ -210,7 +210,7 @@ impl HostCompiler {
             step.outputs.push(HEADERS_OF_ALL_PASSES.into());
         }
         let mut key = engine.key_of(&step)?.text(&self.version);
-        if step.args.iter().any(|arg| arg.starts_with("-m") && arg.ends_with("=native")) {
+        if depends_on_processor(&step.args) {
             key = key.list(processor_features()?);
         }
         // The last step of an nvcc compile is not worth a round trip, since the whole compile is shared.
@@ -248,6 +248,10 @@ pub(crate) fn headers_of(outcome: &Outcome) -> Result<Vec<PathBuf>> {
         .collect::<indexmap::IndexSet<_>>()
         .into_iter()
         .collect())
+}
+
+pub(crate) fn depends_on_processor(args: &[String]) -> bool {
+    args.iter().any(|arg| arg.starts_with("-m") && arg.ends_with("=native"))
 }
 
 pub(crate) fn processor_features() -> Result<Vec<String>> {

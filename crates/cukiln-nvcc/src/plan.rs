@@ -182,6 +182,11 @@ impl Plan {
         self.commands.iter().filter(move |command| command.role == role)
     }
 
+    /// The index of the first command with a role.
+    pub fn index_of(&self, role: Role) -> Option<usize> {
+        self.commands.iter().position(|command| command.role == role)
+    }
+
     /// The index of the command that makes a file.
     pub fn writer_of(&self, name: &str) -> Option<usize> {
         self.commands.iter().position(|command| command.writes.iter().any(|written| written == name))

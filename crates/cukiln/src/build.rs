@@ -81,6 +81,9 @@ pub fn run(goal: Goal, args: &[String], jobserver: Option<jobserver::Client>) ->
     let build = Build { goal, root, typed_in, options, jobs, terminal: terminal.clone() };
     let result = on_large_stack(move || {
         let engine = session::start_engine(&cache, slots, terminal, &build.options.remote)?;
+        // Loading leaves a core idle.
+        let recalling = Arc::downgrade(&engine);
+        std::thread::spawn(move || recalling.upgrade().inspect(|engine| engine.recall()).is_some());
         let configuration = &build.options.configuration;
         let fetching = reporting.clone();
         let store = repository_store(&cache, &build.root, move |line| fetching.line(line));

@@ -81,11 +81,16 @@ impl<'a> Launch<'a> {
             return Err(Unsupported(format!("`{stream}` is not a plain file")).into());
         }
         Call::check_compiles(&line)?;
-        // The build tool above decides how much runs at once. Without its word, or the user's, one step at a time.
+        // The build tool above decides how much runs at once. Without its word, or the user's, only idle cores are added.
         let jobs = match (jobserver, line.threads) {
             (Some(client), _) => Jobs::Jobserver(client),
             (None, Some(0)) => Jobs::Count(session::cores()),
-            (None, threads) => Jobs::Count(threads.unwrap_or(1)),
+            (None, Some(threads)) => Jobs::Count(threads),
+            (None, None) => {
+                // It is how PyTorch's users, and others, ask a build to leave cores alone.
+                let asked = std::env::var("MAX_JOBS").ok().and_then(|count| count.trim().parse().ok());
+                Jobs::Idle(session::cores().min(asked.unwrap_or(usize::MAX)))
+            }
         };
         let engine = session::start_engine(&session::cache_directory()?, jobs, log, &[])?;
         let nvcc = Nvcc {

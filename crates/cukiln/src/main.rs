@@ -154,9 +154,19 @@ enum CacheCommand {
     Clear,
 }
 
+/// Each pass over a source takes tens of megabytes, and fresh pages cost more than the work that is done in them.
+fn keep_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    for (setting, mebibytes) in [(libc::M_MMAP_THRESHOLD, 16), (libc::M_TRIM_THRESHOLD, 64), (libc::M_TOP_PAD, 4)] {
+        // SAFETY: it only sets numbers, and no other thread has started.
+        unsafe { libc::mallopt(setting, mebibytes << 20) };
+    }
+}
+
 fn main() -> ExitCode {
     // SAFETY: nothing has opened a file yet, so the descriptors that the environment names are still the jobserver's.
     let jobserver = unsafe { jobserver::Client::from_env() };
+    keep_freed_memory();
     let args: Vec<_> = std::env::args_os().collect();
     if let Some(launch) = launcher::Launch::recognise(&args) {
         return launch.run(jobserver);

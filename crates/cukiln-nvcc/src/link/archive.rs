@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use cukiln_engine::{Artifact, Engine, Outcome, Step, in_step_dir};
 use cukiln_problem::Problem;
+use memchr::memmem;
 
 use crate::{RESULT, strings};
 
@@ -24,7 +25,18 @@ pub fn archive(engine: &Engine, subject: &str, members: Vec<(String, Artifact)>)
         ..Step::default()
     };
     shorten(engine, &mut step)?;
-    engine.run(&step)
+    engine.keyed(&engine.key_of(&step)?, step.kind, subject, || {
+        // `ar` spends most of its time loading plugins for link-time optimisation, unless it is told the format.
+        let members = step.inputs.iter().filter(|(name, _)| name.ends_with(".o"));
+        let is_plain = members.into_iter().all(|(_, member)| member.read().is_ok_and(|it| is_plain_object(&it)));
+        let unkeyed_env = Vec::from_iter(is_plain.then(|| ("GNUTARGET".into(), "elf64-little".into())));
+        engine.execute(&Step { unkeyed_env, ..step.clone() })
+    })
+}
+
+fn is_plain_object(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"\x7fELF\x02\x01")
+        && [".gnu.lto_", ".llvm.lto"].iter().all(|it| memmem::find(bytes, it.as_bytes()).is_none())
 }
 
 /// Moves a long command line into a response file.

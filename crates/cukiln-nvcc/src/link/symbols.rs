@@ -130,8 +130,8 @@ impl<'a> DeviceSymbols<'a> {
             let plan = Plan::parse(&self.nvcc.dry_run(&args, self.subject)?, &["in.o".into()])?;
             let name = plan.with_role(Role::Nvlink).next().map_or("nvlink", |command| &command.program);
             let program = which::which_in(name, plan.variable("PATH"), Path::new("."))?;
-            let (search_paths, outputs) = (plan.variables, vec![RESULT.into()]);
-            Ok(Step { kind: "device symbols", program, search_paths, outputs, ..Step::default() })
+            let (unkeyed_env, outputs) = (plan.variables, vec![RESULT.into()]);
+            Ok(Step { kind: "device symbols", program, unkeyed_env, outputs, ..Step::default() })
         })
     }
 

@@ -1,7 +1,5 @@
 //! Runs cicc on a slice, once for all the architectures that can share it.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result};
 use cukiln_engine::{Artifact, Outcome, Saving, Status, Step};
 
@@ -10,7 +8,8 @@ use super::reuse::SlicedRun;
 use crate::device_pass::{Sensitivity, arch_number, replace_first};
 use crate::{Command, Role};
 
-const SHORT_RUN: Duration = Duration::from_secs(1);
+/// With it, a slice that draws a warning fails before the optimiser has spent time on it.
+pub(super) const STOP_AT_WARNINGS: &str = "--promote_warnings";
 
 impl Pipeline<'_> {
     pub(super) fn partners_of(&self, cicc: &Command, sensitivity: Sensitivity) -> impl Iterator<Item = usize> {
@@ -18,10 +17,6 @@ impl Pipeline<'_> {
             let other = &self.plan.commands[index];
             cicc.role == Role::Cicc && other.role == Role::Cicc && sensitivity.allows_sharing(self.plan, cicc, other)
         })
-    }
-
-    pub(super) fn first_cicc(&self) -> usize {
-        self.plan.commands.iter().position(|command| command.role == Role::Cicc).unwrap_or_default()
     }
 
     fn slice_for(&self, cicc: usize) -> Option<(&String, &(Artifact, Sensitivity))> {
@@ -33,28 +28,12 @@ impl Pipeline<'_> {
     pub(super) fn sliced_cicc(&self, index: usize) -> Result<Option<Outcome>> {
         let command = &self.plan.commands[index];
         let Some((_, (slice, sensitivity))) = self.slice_for(index) else { return Ok(None) };
-        let host_pass = self.plan.commands.iter().position(|command| command.role == Role::Cudafe);
-        let has_warnings =
-            !host_pass.and_then(|index| self.results[index].get()).is_some_and(|it| it.outcome.is_clean());
-        if has_warnings && self.plan.with_role(Role::Cicc).count() == 1 {
-            self.note_unsliced("it has warnings, which only the whole input can confirm");
-            return Ok(None);
-        }
         // The lowest architecture leads, since whatever it accepts the others accept too.
         let is_equal = |&other: &usize| self.slice_for(other).is_some_and(|(_, (it, _))| it.digest == slice.digest);
         let partners = self.partners_of(command, *sensitivity).filter(is_equal);
         let leader = partners.min_by_key(|&other| arch_number(&self.plan.commands[other])).unwrap_or(index);
         let led = &self.plan.commands[leader];
-        let mut step = self.step(leader);
-        let (text_name, _) = self.slice_for(leader).expect("the leader has an equal slice");
-        let place = step.inputs.iter().position(|(name, _)| name == text_name).expect("cicc reads its text");
-        step.inputs[place].1 = slice.clone();
-        step.outputs = ["-o", "--stub_file_name"].iter().filter_map(|flag| led.file(flag)).map(str::to_owned).collect();
-        let mut outcome = SlicedRun { pipeline: self, command: led, step: &step, slice: place }.outcome()?;
-        if (has_warnings || !outcome.is_clean()) && !self.has_the_same_warnings(&outcome)? {
-            self.note_unsliced(&format!("cicc said of the slice: {}", super::first_error(&outcome)));
-            return Ok(None);
-        }
+        let Some(mut outcome) = self.run_on_slice(leader)? else { return Ok(None) };
         if leader != index {
             self.engine.saved(
                 Saving::Shared,
@@ -66,17 +45,61 @@ impl Pipeline<'_> {
         Ok(Some(outcome))
     }
 
-    /// Whether a slice drew exactly the warnings that cicc's front end has for the first architecture's whole input.
-    fn has_the_same_warnings(&self, sliced: &Outcome) -> Result<bool> {
-        // For one architecture, the front end is most of a short run, so it is no cheaper than the whole.
-        let last = self.engine.last_cost(Role::Cicc.name(), &self.subject_of(&self.plan.commands[self.first_cicc()]));
-        let is_short = self.plan.with_role(Role::Cicc).count() == 1 && last.is_some_and(|cost| cost.time < SHORT_RUN);
-        if !sliced.succeeded() || is_short {
-            return Ok(false);
+    /// The step with its slice for input, and that input's place.
+    fn sliced_step(&self, index: usize) -> Option<(Step, usize)> {
+        let (command, mut step) = (&self.plan.commands[index], self.step(index));
+        let (text_name, (slice, _)) = self.slice_for(index)?;
+        let place = step.inputs.iter().position(|(name, _)| name == text_name)?;
+        step.inputs[place].1 = slice.clone();
+        step.outputs =
+            ["-o", "--stub_file_name"].iter().filter_map(|flag| command.file(flag)).map(str::to_owned).collect();
+        Some((step, place))
+    }
+
+    /// `None` unless the whole input would draw the same messages.
+    fn run_on_slice(&self, index: usize) -> Result<Option<Outcome>> {
+        let Some((mut step, slice)) = self.sliced_step(index) else { return Ok(None) };
+        let run =
+            |step: &Step| SlicedRun { pipeline: self, command: &self.plan.commands[index], step, slice }.outcome();
+        // The later stages' warnings have no number, and come from code that is the same.
+        let says_only = |outcome: &Outcome, warnings: &str| {
+            outcome.succeeded() && outcome.messages().strip_prefix(warnings).is_some_and(|it| !it.contains("warning #"))
+        };
+        let mut said =
+            self.plan.index_of(Role::Cudafe).and_then(|it| self.results[it].get()).map(|it| it.outcome.clone());
+        if said.as_ref().is_some_and(Outcome::is_clean) {
+            step.args.insert(0, STOP_AT_WARNINGS.into());
+            let outcome = said.insert(run(&step)?);
+            if says_only(outcome, "") {
+                return Ok(said);
+            }
+            step.args.remove(0);
         }
-        let mut step = Step { kind: "check warnings", outputs: Vec::new(), ..self.step(self.first_cicc()) };
+        if let Some(warnings) = self.confirmed_warnings()?
+            && says_only(said.insert(run(&step)?), &warnings)
+        {
+            return Ok(said);
+        }
+        let example = super::first_error(&said.unwrap_or_default());
+        self.note_unsliced(&format!("only the whole input can confirm this: {example}"));
+        Ok(None)
+    }
+
+    /// For one architecture, two runs of the front end would cost more than the slice saves.
+    fn confirmed_warnings(&self) -> Result<Option<String>> {
+        let first = self.plan.index_of(Role::Cicc).filter(|_| self.plan.with_role(Role::Cicc).count() > 1);
+        let mut known = self.confirmed_warnings.lock().unwrap();
+        if let (None, Some(first), Some((sliced, _))) = (&*known, first, first.and_then(|it| self.sliced_step(it))) {
+            let [sliced, whole] = [self.front_end_messages(sliced)?, self.front_end_messages(self.whole_step(first)?)?];
+            *known = Some(whole.filter(|whole| Some(whole) == sliced.as_ref()));
+        }
+        Ok(known.clone().flatten())
+    }
+
+    fn front_end_messages(&self, step: Step) -> Result<Option<String>> {
+        let mut step = Step { kind: "check warnings", outputs: Vec::new(), ..step };
         step.args.insert(0, "--no_code_gen".into());
-        let whole = self.engine.keyed(&self.engine.key_of(&step)?, step.kind, &step.subject, || {
+        let outcome = self.engine.keyed(&self.engine.key_of(&step)?, step.kind, &step.subject, || {
             let outcome = self.engine.execute(&step)?;
             // Having made no code, cicc reports failure even if it found no error. An error shows in the messages.
             Ok(Outcome {
@@ -84,10 +107,7 @@ impl Pipeline<'_> {
                 ..outcome
             })
         })?;
-        // The later stages' warnings have no number, and come from code that is the same.
-        let is_same =
-            sliced.messages().strip_prefix(&whole.messages()).is_some_and(|later| !later.contains("warning #"));
-        Ok(whole.succeeded() && is_same)
+        Ok(outcome.succeeded().then(|| outcome.messages()))
     }
 
     /// With no host pass to report errors, only declarations that cicc itself has accepted before can go.

@@ -30,7 +30,7 @@ impl Pipeline<'_> {
     }
 
     fn slice_host_pass(&self, index: usize, whole: &Step) -> Result<Option<(Step, SlicedHost)>> {
-        let compile = self.plan.commands.iter().position(|command| command.role == Role::HostCompile);
+        let compile = self.plan.index_of(Role::HostCompile);
         let (Some(libraries), Some(compile), [(name, input)]) = (&self.libraries, compile, &whole.inputs[..]) else {
             return Ok(None);
         };
@@ -64,8 +64,7 @@ impl Pipeline<'_> {
         let run = |step| self.host.run_compile(self.engine, step, &self.sources());
         let outcome = run(self.step(index))?;
         let Some(SlicedHost { slice, proofs }) = self.sliced_host.get() else { return Ok(outcome) };
-        let cudafe =
-            self.plan.commands.iter().position(|command| command.role == Role::Cudafe).expect("it made the slice");
+        let cudafe = self.plan.index_of(Role::Cudafe).expect("it made the slice");
         let StepResult { outcome: sliced, .. } = self.results[cudafe].get().expect("the host compile reads its output");
         if let Some(object) = outcome.outputs.get(RESULT) {
             proofs.add(self.engine, &slice.unproven, &(sliced.messages() + &outcome.messages()));

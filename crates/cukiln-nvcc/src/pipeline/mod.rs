@@ -2,6 +2,7 @@
 
 mod cicc;
 mod host;
+mod imitate;
 mod moved_toolkit;
 mod portable;
 mod preprocess;
@@ -48,6 +49,9 @@ pub struct Pipeline<'a> {
     /// Present when the device passes are sliced.
     libraries: Option<Libraries>,
     sliced_host: OnceLock<host::SlicedHost>,
+    imitator: OnceLock<Option<imitate::Imitator>>,
+    /// What cicc's front end says of the first architecture's whole input, if it says the same of its slice.
+    confirmed_warnings: Mutex<Option<Option<String>>>,
     /// The times of sources that ptxas has put into its output.
     stamps: Mutex<Vec<Stamp>>,
     /// For each command, the milliseconds of work that must follow it.
@@ -63,6 +67,8 @@ struct StepResult {
     outcome: Outcome,
     files_read: FilesRead,
     slice: Option<(Artifact, Sensitivity)>,
+    /// GCC has not run, and the output is the slice.
+    is_imitated: bool,
 }
 
 impl<'a> Pipeline<'a> {
@@ -88,9 +94,11 @@ impl<'a> Pipeline<'a> {
             plan.commands.iter().position(is_host).ok_or_else(|| Unsupported("it compiles no source".into()))?;
         let host = HostCompiler::probe(engine, &programs[first], &plan.commands[first].args)?;
         let (results, preprocessed) = plan.commands.iter().map(|_| Default::default()).unzip();
-        let (libraries, arch_tests, sliced_host, stamps, remaining) = Default::default();
+        let (libraries, arch_tests, sliced_host, imitator, confirmed_warnings, stamps, remaining) = Default::default();
         let mut pipeline = Self {
             sliced_host,
+            imitator,
+            confirmed_warnings,
             stamps,
             remaining,
             delay: COMPILES.fetch_add(1, Ordering::Relaxed).saturating_mul(HEAD_START_MILLISECONDS),
@@ -135,7 +143,7 @@ impl<'a> Pipeline<'a> {
 
     /// Turns on slicing and sharing, where the plan allows them.
     pub fn take_shortcuts(&mut self) {
-        if self.plan.with_role(Role::Cicc).next().is_none() {
+        if self.plan.index_of(Role::Cicc).is_none() {
             return;
         }
         let toolkit = self.plan.variable("_HERE_").and_then(|bin| Toolkit::at(Path::new(bin).parent()?).ok());
@@ -148,7 +156,7 @@ impl<'a> Pipeline<'a> {
     }
 
     fn has_host_pass(&self) -> bool {
-        self.plan.with_role(Role::Cudafe).next().is_some()
+        self.plan.index_of(Role::Cudafe).is_some()
     }
 
     fn note_unsliced(&self, reason: &str) {
@@ -205,7 +213,7 @@ impl<'a> Pipeline<'a> {
 
     fn dependencies_of(&self, command: &Command) -> Vec<usize> {
         // To find the passes that it can share with, cicc needs their slices too. The first pass confirms warnings.
-        let witness = (command.role == Role::Cicc).then(|| self.first_cicc());
+        let witness = self.plan.index_of(Role::Cicc).filter(|_| command.role == Role::Cicc);
         let partners = self
             .partners_of(command, Sensitivity::NONE)
             .chain(witness)
@@ -243,7 +251,7 @@ impl<'a> Pipeline<'a> {
             },
         };
         (step.priority, step.delay) = (self.remaining[index], self.delay);
-        step.search_paths.clone_from(&self.plan.variables);
+        step.unkeyed_env.clone_from(&self.plan.variables);
         step.outputs.clone_from(&command.writes);
         for name in &command.reads {
             let made = self.result_that_wrote(name).map(|result| &result.outcome.outputs[name]);
@@ -264,7 +272,7 @@ impl<'a> Pipeline<'a> {
         let outcome = match self.plan.commands[index].role {
             Role::Preprocess => return self.preprocess(index),
             Role::Cicc if !self.has_host_pass() => self.lone_cicc(index, step)?,
-            Role::Cicc => self.sliced_cicc(index)?.map_or_else(|| self.run_anywhere(&step), Ok)?,
+            Role::Cicc => self.sliced_cicc(index)?.map_or_else(|| self.run_anywhere(&self.whole_step(index)?), Ok)?,
             Role::Ptxas => self.ptxas(index)?,
             Role::Cudafe => self.cudafe(index)?,
             Role::HostCompile => self.host_compile(index)?,

@@ -44,7 +44,7 @@ impl Pipeline<'_> {
         } else if is_cicc && self.directory == WorkingDirectory::Named && records_paths(step) {
             return Err("its output names the working directory");
         }
-        let mut portable = Step { search_paths: Vec::new(), ..step.clone() };
+        let mut portable = Step { unkeyed_env: Vec::new(), ..step.clone() };
         portable.env = vec![("NVVMIR_LIBRARY_DIR".into(), TOOL_DIR.into())];
         // Only nvlink loads libnvvm.
         portable.tools.retain(|tool| tool.extension().is_some_and(|it| it == "bc"));

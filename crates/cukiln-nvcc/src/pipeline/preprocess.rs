@@ -2,16 +2,16 @@
 //!
 //! The text is never stored: it is large, and the entry for the whole compile makes that unnecessary.
 
-use cukiln_engine::Saving;
 use std::path::Path;
 
 use anyhow::Result;
+use cukiln_engine::{Saving, Step};
 
 use super::{Pipeline, StepResult};
 use crate::arch_tests::{ArchTests, TARGET_MACROS};
 use crate::device_pass::Sensitivity;
 use crate::markers::{self, FilesRead};
-use crate::{Command, Role};
+use crate::{Command, Role, Unsupported};
 
 const ARCH_FLAG: &str = "-D__CUDA_ARCH__";
 
@@ -27,14 +27,12 @@ impl Pipeline<'_> {
     /// The result of an earlier architecture's pass, if this one's would be the same.
     fn borrow_text(&self, index: usize) -> Result<Option<StepResult>> {
         let commands = &self.plan.commands;
-        let passes = || commands.iter().enumerate().filter(|(_, command)| command.role == Role::Preprocess);
+        let passes = commands.iter().enumerate().filter(|(_, command)| command.role == Role::Preprocess);
         let Some(arch) = arch_of(&commands[index]) else { return Ok(None) };
-        let alike = passes()
-            .take_while(|&(other, _)| other < index)
-            .filter(|(_, it)| differ_only_in_arch(it, &commands[index]));
+        let alike =
+            passes.take_while(|&(other, _)| other < index).filter(|(_, it)| differ_only_in_arch(it, &commands[index]));
         let alike: Vec<_> = alike.filter_map(|(other, command)| Some((other, arch_of(command)?))).collect();
-        let host_pass = passes().find(|(_, command)| arch_of(command).is_none());
-        let Some((host_pass, _)) = host_pass.filter(|_| !alike.is_empty()) else { return Ok(None) };
+        let Some(host_pass) = self.host_preprocessing().filter(|_| !alike.is_empty()) else { return Ok(None) };
         // The host pass reads nearly the same files, so it predicts which passes agree, and the others need not wait.
         let predicted = self.arch_tests_in(&self.preprocess(host_pass)?.files_read)?;
         let Some(&(leader, leader_arch)) = alike.iter().find(|(_, other)| predicted.agree(arch, *other)) else {
@@ -65,23 +63,61 @@ impl Pipeline<'_> {
         Ok(all)
     }
 
+    pub(super) fn host_preprocessing(&self) -> Option<usize> {
+        let cudafe = self.plan.with_role(Role::Cudafe).next()?;
+        let mut writers = cudafe.reads.iter().filter_map(|name| self.plan.writer_of(name));
+        writers.find(|&index| self.plan.commands[index].role == Role::Preprocess)
+    }
+
     fn run_preprocessor(&self, index: usize) -> Result<StepResult> {
         let step = self.step(index);
-        let mut result = StepResult { outcome: self.engine.execute(&step)?, ..StepResult::default() };
-        let Some((name, output)) = result.outcome.outputs.first_key_value() else { return Ok(result) };
-        let is_for_cicc = self.has_host_pass() && self.plan.with_role(Role::Cicc).any(|cicc| cicc.reads.contains(name));
-        self.engine.work("scan", &step.subject, u32::MAX, || {
-            let text = output.read()?;
-            result.files_read = markers::files_read(&text);
-            let libraries = self.libraries.as_ref().filter(|_| is_for_cicc);
-            if let Some(slice) =
-                libraries.and_then(|it| cukiln_slice::slice(&text, &self.slicer_options(&it.classifier())))
-            {
-                result.slice = Some((self.engine.artifact(&slice)?, Sensitivity::of(&slice)));
+        let is_for_cicc =
+            |name| self.has_host_pass() && self.plan.with_role(Role::Cicc).any(|it| it.reads.contains(name));
+        let libraries = self.libraries.as_ref().filter(|_| step.outputs.iter().any(is_for_cicc));
+        let scan = |result: &mut StepResult, text: &[u8]| {
+            self.engine.work("scan", &step.subject, u32::MAX, || {
+                result.files_read = markers::files_read(text);
+                if let Some(slice) =
+                    libraries.and_then(|it| cukiln_slice::slice(text, &self.slicer_options(&it.classifier())))
+                {
+                    result.slice = Some((self.engine.artifact(&slice)?, Sensitivity::of(&slice)));
+                }
+                Ok(())
+            })
+        };
+        if let Some(text) = libraries.map(|_| self.imitate(index)).transpose()?.flatten() {
+            let mut result = StepResult { is_imitated: true, ..StepResult::default() };
+            scan(&mut result, &text)?;
+            if let Some((slice, _)) = &result.slice {
+                result.outcome.outputs.insert(step.outputs[0].clone(), slice.clone());
+                return Ok(result);
             }
-            Ok(())
-        })?;
+        }
+        let mut result = StepResult { outcome: self.engine.execute(&step)?, ..StepResult::default() };
+        if let Some(text) = result.outcome.outputs.values().next().map(|output| output.read()).transpose()? {
+            scan(&mut result, &text)?;
+        }
         Ok(result)
+    }
+
+    /// A step of cicc's, with its whole input as GCC makes it.
+    pub(super) fn whole_step(&self, index: usize) -> Result<Step> {
+        let mut step = self.step(index);
+        for (name, input) in &mut step.inputs {
+            let (Some(pass), Some(imitated)) =
+                (self.plan.writer_of(name), self.result_that_wrote(name).filter(|it| it.is_imitated))
+            else {
+                continue;
+            };
+            let real = self.engine.execute(&self.step(pass))?;
+            let files_read =
+                real.outputs.get(name).map(|text| text.read()).transpose()?.map(|it| markers::files_read(&it));
+            if !real.is_clean() || files_read.as_ref() != Some(&imitated.files_read) {
+                return Err(Unsupported("GCC preprocesses it in an unforeseen way".into()).into());
+            }
+            input.clone_from(&real.outputs[name]);
+        }
+        Ok(step)
     }
 }
 

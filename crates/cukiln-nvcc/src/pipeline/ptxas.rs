@@ -21,8 +21,12 @@ impl Pipeline<'_> {
         }
         self.stamps.lock().unwrap().extend(stamps.iter().cloned());
         let place = self.engine.key_of(&step)?.text("with any stamps");
-        if let Some(outcome) =
-            self.engine.find(&place).map(|last| self.with_new_stamps(last, &stamps)).transpose()?.flatten()
+        if let Some(outcome) = self
+            .engine
+            .find_noted::<Vec<_>>(&place)
+            .map(|(last, old)| self.with_new_stamps(last, &old, &stamps))
+            .transpose()?
+            .flatten()
         {
             self.engine.saved(
                 Saving::Reused,
@@ -44,16 +48,15 @@ impl Pipeline<'_> {
                 self.engine.execute(&step)?
             }
         };
-        if outcome.succeeded() && outcome.stdout.is_empty() && stamps == stamps_for(self.plan, &ptx) {
-            self.engine.keep(&place, &Outcome { stdout: postcard::to_stdvec(&stamps)?, ..outcome.clone() });
+        if outcome.succeeded() && stamps == stamps_for(self.plan, &ptx) {
+            self.engine.keep_noted(&place, &outcome, &stamps);
         }
         Ok(outcome)
     }
 
-    fn with_new_stamps(&self, mut last: Outcome, stamps: &[Stamp]) -> Result<Option<Outcome>> {
-        let old: Vec<Stamp> = postcard::from_bytes(&std::mem::take(&mut last.stdout))?;
+    fn with_new_stamps(&self, mut last: Outcome, old: &[Stamp], stamps: &[Stamp]) -> Result<Option<Outcome>> {
         for cubin in last.outputs.values_mut().filter(|_| old != stamps) {
-            let Some(bytes) = restamp(self.plan, cubin.read()?, &old, stamps) else { return Ok(None) };
+            let Some(bytes) = restamp(self.plan, cubin.read()?, old, stamps) else { return Ok(None) };
             *cubin = self.engine.artifact(&bytes)?;
         }
         Ok(Some(last))

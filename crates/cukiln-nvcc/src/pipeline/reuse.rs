@@ -8,6 +8,7 @@ use cukiln_slice::{Outline, Spare};
 use serde::{Deserialize, Serialize};
 
 use super::Pipeline;
+use super::cicc::STOP_AT_WARNINGS;
 use crate::host::environment_key;
 use crate::{Command, strings};
 
@@ -17,11 +18,13 @@ const ASKING_FLAGS: [&str; 2] = ["--Ofast-compile=max", "-lto"];
 /// Changed functions are compiled without their callers, and without the bodies of what they call.
 const NOT_DEFINED: &str = "--diag_suppress=114";
 const NOT_REFERENCED: &str = "#177-D: function";
+const LINE_INFORMATION: &str = "-generate-line-info";
 const LAST_SLICE: &str = "cukiln-slice.lz4";
 
 /// What is known of the last slice. A cold build leaves it to the first edit to work out.
 #[derive(Default, Serialize, Deserialize)]
 struct Facts {
+    module_id: String,
     shape: Option<Shape>,
     unoptimised: Option<Digest>,
 }
@@ -51,37 +54,59 @@ pub(super) struct SlicedRun<'r> {
 impl SlicedRun<'_> {
     pub fn outcome(&self) -> Result<Outcome> {
         let Self { pipeline: Pipeline { engine, .. }, step, .. } = self;
+        // Of cicc's inputs, an edit changes the slice, and now and then the module id.
         let place = environment_key(engine, "last device code")?;
-        let place = place.digest(&engine.key_of(&self.with_text(engine.artifact(b"")?))?.finish());
-        let slice = &step.inputs[self.slice].1;
-        engine.keyed(&place.clone().about("its slice").digest(&slice.digest), "device code", &step.subject, || {
-            let (text, mut facts) = (slice.read()?, Facts::default());
-            let last = engine.find(&place).filter(|_| !self.pipeline.has_run(step));
-            let reused = last.map(|last| self.reuse(last, &text, &mut facts)).transpose()?.flatten();
+        let place = place.digest(&engine.key_of(&Step { inputs: Vec::new(), ..(*step).clone() })?.finish());
+        let key =
+            step.inputs.iter().fold(place.clone().about("its slice"), |key, (_, input)| key.digest(&input.digest));
+        engine.keyed(&key, "device code", &step.subject, || {
+            let text = step.inputs[self.slice].1.read()?;
+            let mut facts = Facts { module_id: self.module_id()?, ..Facts::default() };
+            let last = engine.find_noted(&place).filter(|_| !self.pipeline.has_run(step));
+            let reused = last.map(|(last, known)| self.reuse(last, known, &text, &mut facts)).transpose()?.flatten();
             let outcome = reused.map_or_else(|| self.pipeline.run_anywhere(step), Ok)?;
             if outcome.is_clean() {
-                let mut last = Outcome { stdout: postcard::to_stdvec(&facts)?, ..outcome.clone() };
+                let mut last = outcome.clone();
                 last.outputs
                     .insert(LAST_SLICE.into(), engine.artifact(&lz4_flex::block::compress_prepend_size(&text))?);
-                engine.keep(&place, &last);
+                engine.keep_noted(&place, &last, &facts);
             }
             Ok(outcome)
         })
     }
 
+    /// cicc's other input.
+    fn module_id(&self) -> Result<String> {
+        let others = self.step.inputs.iter().enumerate().filter(|(place, _)| *place != self.slice);
+        others.map(|(_, (_, input))| Ok(String::from_utf8(input.read()?)?)).collect()
+    }
+
+    /// The id comes from a file's first external symbol, and goes into the names of its private ones.
+    fn is_free_of(&self, last: &Outcome, module_id: &str) -> Result<bool> {
+        let id = module_id.trim().trim_start_matches('_');
+        let as_numbers = id.bytes().map(|byte| byte.to_string()).collect::<Vec<_>>().join(", ");
+        let texts = last.outputs.values().map(Artifact::read).collect::<std::io::Result<Vec<_>>>()?;
+        let holds = |part: &str| texts.iter().any(|text| memchr::memmem::find(text, part.as_bytes()).is_some());
+        // Line information spells names in pieces.
+        Ok(!self.command.has(LINE_INFORMATION) && !holds(id) && !holds(&as_numbers))
+    }
+
     /// The last outputs, if they are right for `text` too. What it learns of `text` goes into `facts`.
-    fn reuse(&self, mut last: Outcome, text: &[u8], facts: &mut Facts) -> Result<Option<Outcome>> {
-        let Self { pipeline: Pipeline { engine, libraries: Some(libraries), .. }, step, .. } = self else {
-            return Ok(None);
-        };
-        let (known, Some(packed)): (Facts, _) =
-            (postcard::from_bytes(&std::mem::take(&mut last.stdout))?, last.outputs.remove(LAST_SLICE))
+    fn reuse(&self, mut last: Outcome, mut known: Facts, text: &[u8], facts: &mut Facts) -> Result<Option<Outcome>> {
+        let (Self { pipeline: Pipeline { engine, libraries: Some(libraries), .. }, step, .. }, Some(packed)) =
+            (self, last.outputs.remove(LAST_SLICE))
         else {
             return Ok(None);
         };
+        if known.module_id != facts.module_id {
+            known.unoptimised = None;
+            if known.module_id.len() != facts.module_id.len() || !self.is_free_of(&last, &known.module_id)? {
+                return Ok(None);
+            }
+        }
         let last_text = || anyhow::Ok(lz4_flex::block::decompress_size_prepended(&packed.read()?)?);
         let compared = engine.work("scan", &step.subject, u32::MAX, || {
-            let (classifier, positions) = (libraries.classifier(), self.command.has("-generate-line-info"));
+            let (classifier, positions) = (libraries.classifier(), self.command.has(LINE_INFORMATION));
             let options = self.pipeline.slicer_options(&classifier);
             let before = match known.shape {
                 Some(shape) => Some(shape),
@@ -135,6 +160,7 @@ impl SlicedRun<'_> {
     fn accepts(&self, changed: &[u8], last: &Outcome) -> Result<bool> {
         let engine = self.pipeline.engine;
         let mut step = Step { kind: "check edit", ..self.with_text(engine.artifact(changed)?) };
+        step.args.retain(|arg| arg != STOP_AT_WARNINGS);
         step.args.insert(0, NOT_DEFINED.into());
         let outcome = engine.execute(&step)?;
         let read_ptx = |outcome: &Outcome| {

@@ -39,8 +39,7 @@ fn the_launcher_keeps_its_promise_with_an_executor() {
     assert_eq!(counts(&["-G"]), [0, 1, 1, 0]);
     assert_eq!(counts(&["-lineinfo", "-rdc=true"]), [0, 1, 0, 1], "ptxas must see the sources");
     project.write("k.cu", format!("{KERNEL}__global__ void warned() {{ int unused; }}"));
-    // The whole input goes to a worker too if cicc's last run was short, which depends on the machine.
-    assert!(matches!(counts(&[]), [1 | 2, 0, 1, 0]), "the warning is confirmed with no local cicc");
+    assert_eq!(counts(&[]), [1, 0, 1, 0], "the host pass has the warning, so the whole input goes to a worker");
     project.write("k.cu", "__global__ void wrong() { asm(\"nonsense;\"); }");
     assert_eq!(counts(&[]), [1, 0, 1, 1], "a failure is confirmed here");
 
