@@ -98,7 +98,10 @@ impl Step {
         }
         let [stdout, stderr] = [".stdout", ".stderr"].map(|name| directory.join(name));
         let mut command = Command::new(&self.program);
-        command.args(&self.args).envs(self.env.iter().chain(&self.unkeyed_env).cloned()).env("TMPDIR", directory);
+        // nvcc puts the name between double quotes, for a shell.
+        let is_awkward = directory.to_string_lossy().contains(['$', '"', '`', '\\']);
+        command.args(&self.args).envs(self.env.iter().chain(&self.unkeyed_env).cloned());
+        command.env("TMPDIR", if is_awkward { STEP_DIR.as_ref() } else { directory });
         command.stdin(fs_err::File::open(directory)?.into_file());
         command.stdout(fs_err::File::create(&stdout)?.into_file()).stderr(fs_err::File::create(&stderr)?.into_file());
         let (exit, peak_bytes) = children.run(&mut command)?;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use cukiln_engine::Outcome;
-use cukiln_nvcc::link::{Failure, demangle, demangle_all};
+use cukiln_nvcc::link::{Failure, MixedKernel, demangle, demangle_all};
 use cukiln_toolkit::Code;
 use indexmap::IndexSet;
 
@@ -52,6 +52,16 @@ pub fn with_known_cause(problem: Problem) -> Problem {
 
 fn list(codes: &[Code]) -> String {
     codes.iter().map(Code::to_string).collect::<Vec<_>>().join(", ")
+}
+
+pub fn mixed_kernel_warning<'g>(kernel: &MixedKernel, owner: impl Fn(usize) -> &'g Node) -> String {
+    let [one, other] =
+        kernel.copies.each_ref().map(|(input, codes)| format!("`{}` for {}", owner(*input).label, list(codes)));
+    format!(
+        "warning: the kernel `{}` is in {one} and in {other}, and all its launches will use just one of them: \
+        give both the same `archs`\n",
+        demangle(&kernel.symbol)
+    )
 }
 
 /// `owners` has the target behind each input. `shared_definer` finds a shared library that defines a device symbol.

@@ -9,7 +9,7 @@ use cukiln_nvcc::link::{self, Failure, Inclusion, Input, Linked, Request};
 use cukiln_nvcc::{RESULT, environment_key, flag_values};
 use serde::{Deserialize, Serialize};
 
-use crate::diagnostics::link_problem;
+use crate::diagnostics::{link_problem, mixed_kernel_warning};
 use crate::execution::result_of;
 use crate::graph::{File, LinkInput, LinkSpec, NodeId, Task, TaskId};
 
@@ -43,6 +43,13 @@ impl Execution<'_> {
             let linked = self.device_link(task, spec, &inputs, &roots, Inclusion::AsNeeded, &contents, observer)?;
             let mut outcome = self.host_link(task, spec, linked.as_ref(), observer)?;
             outcome.stderr.extend(linked.iter().flat_map(|linked| linked.messages.bytes()));
+            let built: Vec<_> =
+                inputs.iter().filter(|it| it.file.task.is_some() && !spec.toolkit_libraries.is_empty()).collect();
+            if let Some(kernel) = link::find_mixed_kernel(&built.iter().map(|it| &*it.file.path).collect::<Vec<_>>())? {
+                outcome
+                    .stderr
+                    .extend(mixed_kernel_warning(&kernel, |index| &self.graph.nodes[built[index].owner]).bytes());
+            }
             Ok((outcome, self.summarise(linked.as_ref(), &inputs)))
         })?;
         contents.push(DeviceContents { holder: task.owner, summary });

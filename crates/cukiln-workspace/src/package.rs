@@ -1,10 +1,11 @@
 //! What one BUILD file declares.
 
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexMap;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use crate::attributes::UNSUPPORTED;
 use crate::label::Home;
@@ -27,9 +28,20 @@ pub struct Package {
     pub default_visibility: Vec<Label>,
     pub default_testonly: bool,
     pub features: Vec<String>,
+    /// Read when a source is first asked for, since one listing is cheaper than a look at each.
+    pub(crate) plain_files: OnceLock<FxHashSet<OsString>>,
 }
 
 impl Package {
+    pub(crate) fn has_file(&self, name: &str) -> bool {
+        let Some(directory) = &self.directory else { return false };
+        let list = || {
+            let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
+            entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_file())).map(|it| it.file_name()).collect()
+        };
+        self.plain_files.get_or_init(list).contains(OsStr::new(name)) || directory.join(name).exists()
+    }
+
     pub fn declare<'a>(
         &mut self,
         kind: RuleKind,

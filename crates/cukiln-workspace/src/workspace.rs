@@ -131,7 +131,7 @@ impl Workspace {
 
     pub(crate) fn check_source(&self, label: &Label) -> Result<()> {
         let package = self.loader.package(&label.package)?;
-        let Some(directory) = package.directory.as_ref().filter(|it| it.join(&label.name).exists()) else {
+        let Some(directory) = package.directory.as_ref().filter(|_| package.has_file(&label.name)) else {
             let problem = Problem::new(format!("there is no target or file `{label}`"));
             return Err(problem.suggest(&label.name, package.rules.keys().map(String::as_str)).into());
         };

@@ -16,7 +16,7 @@ use crate::summary::Summary;
 use crate::timings::Span;
 
 /// Steps too small to be worth a user's attention.
-const BOOKKEEPING: [&str; 5] = ["probe", "plan", "scan", "device symbols", "device code"];
+const BOOKKEEPING: [&str; 6] = ["probe", "plan", "scan", "own preprocess", "device symbols", "device code"];
 /// Steps that stand for a whole file, which get a line where there is no terminal.
 const MILESTONES: [(&str, &str); 4] =
     [("cudafe++", "Compiling"), ("compile", "Compiling"), ("nvlink", "Linking device code of"), ("link", "Linking")];

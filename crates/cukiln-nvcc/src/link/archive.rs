@@ -27,10 +27,12 @@ pub fn archive(engine: &Engine, subject: &str, members: Vec<(String, Artifact)>)
     shorten(engine, &mut step)?;
     engine.keyed(&engine.key_of(&step)?, step.kind, subject, || {
         // `ar` spends most of its time loading plugins for link-time optimisation, unless it is told the format.
-        let members = step.inputs.iter().filter(|(name, _)| name.ends_with(".o"));
-        let is_plain = members.into_iter().all(|(_, member)| member.read().is_ok_and(|it| is_plain_object(&it)));
-        let unkeyed_env = Vec::from_iter(is_plain.then(|| ("GNUTARGET".into(), "elf64-little".into())));
-        engine.execute(&Step { unkeyed_env, ..step.clone() })
+        let mut members = step.inputs.iter().filter(|(name, _)| name.ends_with(".o"));
+        let is_plain = members.all(|(_, member)| member.read().is_ok_and(|it| is_plain_object(&it)));
+        let told = Step { args: [strings(["--target=elf64-little"]), step.args.clone()].concat(), ..step.clone() };
+        // Only GNU's knows the option.
+        let quick = is_plain.then(|| engine.execute(&told)).transpose()?.filter(Outcome::is_clean);
+        quick.map_or_else(|| engine.execute(&step), Ok)
     })
 }
 

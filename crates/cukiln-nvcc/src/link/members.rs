@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use cukiln_engine::{Artifact, Digest, Engine, Key};
 use cukiln_toolkit::Code;
 use object::read::archive::ArchiveFile;
-use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef, SymbolKind};
+use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadCacheRange, ReadRef, SymbolKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Chosen, Inclusion, Input, fatbin};
@@ -100,7 +100,23 @@ pub fn runtime_used_by(engine: &Engine, device_link: &Artifact, runtime: &Path) 
 }
 
 fn read_input(index: usize, input: &Input) -> Result<Vec<Member>> {
-    let file = fs_err::File::open(&input.path)?.into_file();
+    map_objects(&input.path, |name, range, object| {
+        let (symbols, strong_functions, relocatable) = Default::default();
+        let mut member =
+            Member { input: index, name, inclusion: input.inclusion, range, symbols, strong_functions, relocatable };
+        object.map(|object| member.describe(object)).transpose()?;
+        Ok(member)
+    })
+}
+
+type ObjectIn<'d> = object::File<'d, ReadCacheRange<'d, std::fs::File>>;
+
+/// Calls `read` with the name, the offset and size, and the object, of a file or of each member if it is an archive.
+pub fn map_objects<T>(
+    path: &Path,
+    read: impl Fn(String, (u64, u64), Option<&ObjectIn>) -> Result<T>,
+) -> Result<Vec<T>> {
+    let file = fs_err::File::open(path)?.into_file();
     let size = file.metadata()?.len();
     let cache = ReadCache::new(file);
     let mut places = Vec::new();
@@ -111,18 +127,10 @@ fn read_input(index: usize, input: &Input) -> Result<Vec<Member>> {
                 places.push((String::from_utf8_lossy(member.name()).into_owned(), member.file_range()));
             }
         }
-        Err(_) => places.push((input.path.file_name().unwrap_or_default().to_string_lossy().into_owned(), (0, size))),
+        Err(_) => places.push((path.file_name().unwrap_or_default().to_string_lossy().into_owned(), (0, size))),
     }
-    let read = |(name, range): (String, (u64, u64))| {
-        let (symbols, strong_functions, relocatable) = Default::default();
-        let mut member =
-            Member { input: index, name, inclusion: input.inclusion, range, symbols, strong_functions, relocatable };
-        if let Ok(object) = object::File::parse(cache.range(range.0, range.1)) {
-            member.describe(&object)?;
-        }
-        Ok(member)
-    };
-    places.into_iter().map(read).collect()
+    let parse = |(offset, size)| object::File::parse(cache.range(offset, size)).ok();
+    places.into_iter().map(|(name, range)| read(name, range, parse(range).as_ref())).collect()
 }
 
 impl Member {

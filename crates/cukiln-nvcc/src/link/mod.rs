@@ -10,6 +10,7 @@ mod flags;
 mod members;
 mod select;
 mod symbols;
+mod weak_kernels;
 
 use std::path::{Path, PathBuf};
 
@@ -25,6 +26,7 @@ use self::members::Member;
 pub use self::members::{archive_members, holds_relocatable_code, undefined_in_shared_library};
 use self::select::Selection;
 use self::symbols::DeviceSymbols;
+pub use self::weak_kernels::{MixedKernel, find_mixed_kernel};
 use crate::pipeline::Pipeline;
 use crate::{Nvcc, Plan, RESULT, Role, strings};
 

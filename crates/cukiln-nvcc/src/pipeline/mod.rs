@@ -327,7 +327,8 @@ fn first_error(outcome: &Outcome) -> String {
 
 /// A flag passed straight to one of NVIDIA's tools can name a file that no key would cover.
 fn check_no_side_files(command: &Command) -> Result<(), Unsupported> {
-    let labels = ["--orig_src_file_name", "--orig_src_path_name", "--ident"].map(|flag| command.value(flag));
+    let labels = ["--orig_src_file_name", "--orig_src_path_name", "--ident", "--stub_file_name", "--include_file_name"]
+        .map(|flag| command.value(flag));
     let values =
         command.args.iter().map(|arg| arg.split_once('=').filter(|_| arg.starts_with('-')).map_or(&**arg, |it| it.1));
     let mut paths = values.filter(|value| !value.starts_with('-') && !value.contains(cukiln_engine::STEP_DIR));

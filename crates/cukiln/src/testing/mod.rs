@@ -26,6 +26,9 @@ const FLAKY_ATTEMPTS: usize = 3;
 /// A test with a longer log is run each time.
 const MAX_CACHED_BYTES: u64 = 16 << 20;
 /// Written when a run that bypassed the cache fails. Its text is part of the key, which puts earlier passes aside.
+/// How the CUDA runtime and the driver word and name that error.
+const PTX_REFUSALS: [&str; 3] =
+    ["compiled with an unsupported toolchain", "cudaErrorUnsupportedPtxVersion", "CUDA_ERROR_UNSUPPORTED_PTX_VERSION"];
 const FAILED_MARK: &str = "test.failed";
 
 struct Test {
@@ -164,6 +167,12 @@ impl Runner<'_> {
         }
         if !verdict.passed() && run.test.needs_gpu && self.gpus.is_empty() {
             text += "note: this test uses CUDA, and no GPU was found on this machine\n";
+        }
+        let mut failures = reports.iter().filter(|(_, report)| !report.verdict.passed());
+        if failures.any(|(log, _)| attempt::end_of(log).is_ok_and(|log| PTX_REFUSALS.iter().any(|it| log.contains(it))))
+        {
+            text += "note: the driver is older than the toolkit, so it runs machine code but no PTX: name this GPU's \
+                architecture, as `--archs=native` does\n";
         }
         eprint!("{text}");
         Ok(())

@@ -104,3 +104,14 @@ fn cicc_is_asked_about_an_edit_beside_a_launch_when_its_run_is_long() {
     project.edit("k.cu", "scale<1>", "scale<2>");
     assert_eq!(project.assert_same_as_nvcc(&["-c", "k.cu"], &["k.o"]).ok().ran("cicc"), 1);
 }
+
+#[test]
+fn a_new_module_id_matters_only_to_code_that_is_named_after_it() {
+    let kernel = "template <class T> __global__ void k(T* p) { *p = 1; }\ntemplate __global__ void k(int*);\n";
+    for (text, compiles) in [(kernel.to_owned(), 0), (format!("namespace {{\n{kernel}}}\n"), 1)] {
+        let project = Project::with_files("module-id", &[("k.cu", &text)]);
+        project.assert_same_as_nvcc(&["-c", "k.cu"], &["k.o"]).ok();
+        project.write("k.cu", format!("{text}int first_external_symbol() {{ return 1; }}\n"));
+        assert_eq!(project.assert_same_as_nvcc(&["-c", "k.cu"], &["k.o"]).ok().ran("cicc"), compiles);
+    }
+}

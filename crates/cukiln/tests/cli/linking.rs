@@ -144,3 +144,38 @@ fn flags_reach_the_link_that_they_are_meant_for() {
     project.cukiln("build app").ok().says(&["callgraph", "registers"]);
     assert_eq!(device_definitions(&project.read("cukiln-bin/libleft.so"), "counter"), 1);
 }
+
+#[test]
+fn a_template_kernel_in_two_libraries_with_different_architectures_draws_a_warning() {
+    let build = "load('@rules_cuda//cuda:defs.bzl', 'cuda_library')\n\
+        [cuda_library(name = name, srcs = ['k.cu'], archs = [arch], local_defines = ['NAME=' + name],\n\
+            copts = ['-static-global-template-stub=false']) for name, arch in [('one', 'sm_80'), ('two', 'sm_90')]]\n\
+        cc_binary(name = 'app', srcs = ['main.cc'], deps = [':one', ':two'])";
+    let source = "template <class T> __global__ void k(T) {}\nvoid NAME() { k<<<1, 1>>>(1); }\n";
+    let main = "void one(), two();\nint main() { one(), two(); }\n";
+    let project = Project::with_files("mixed-kernel", &[("BUILD", build), ("k.cu", source), ("main.cc", main)]);
+    for _fresh_and_cached in 0..2 {
+        project.cukiln("build app").ok().says(&["`void k<int>(int)`", "`//:one` for sm_80", "`//:two` for sm_90"]);
+    }
+    project.edit("BUILD", "sm_90", "sm_80");
+    assert!(!project.cukiln("build app").ok().stderr.contains("warning"));
+}
+
+#[test]
+fn hundreds_of_relocatable_objects_link() {
+    let build = "load('@rules_cuda//cuda:defs.bzl', 'cuda_binary')\n\
+        cuda_binary(name = 'app', srcs = ['main.cu'] + glob(['*.o']), rdc = True)";
+    let files = [("BUILD", build), ("main.cu", "int main() {}\n"), ("m000.cu", "__device__ int m000;\n")];
+    let project = Project::with_files("many-objects", &files);
+    project.cukiln("nvcc -dc m000.cu --no-compress -Xcompiler -fPIC").ok();
+    let first = project.read("m000.o");
+    for number in 1..600 {
+        let mut copy = first.clone();
+        for at in (0..first.len()).filter(|&at| first[at..].starts_with(b"m000")) {
+            copy[at..at + 4].copy_from_slice(format!("m{number:03}").as_bytes());
+        }
+        project.write(format!("m{number:03}.o"), copy);
+    }
+    project.cukiln("build app").ok();
+    assert_eq!(device_definitions(&project.read("cukiln-bin/app"), "m599"), 1);
+}

@@ -7,6 +7,7 @@ mod faults;
 mod gpu;
 mod incremental;
 mod integrations;
+mod keys;
 mod launcher;
 mod linking;
 mod other_compilers;

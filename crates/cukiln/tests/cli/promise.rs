@@ -124,7 +124,7 @@ fn architectures_share_work_and_keep_the_promise() {
     let archs = gencodes(&["75", "80", "86", "87", "89", "90", "100", "120"]);
     let args: Vec<_> = archs.iter().map(String::as_str).chain(["-O2", "-c", "k.cu"]).collect();
     let run = project.assert_same_as_nvcc(&args, &["k.o"]).ok();
-    assert_eq!((run.ran("preprocess"), run.ran("cicc"), run.ran("ptxas")), (5, 4, 8));
+    assert_eq!((run.ran("preprocess"), run.ran("cicc"), run.ran("ptxas")), (1, 4, 8));
 }
 
 #[test]
@@ -214,4 +214,22 @@ fn launching_a_template_kernel_that_another_file_defines_names_the_flag() {
     let source = "template <class T> __global__ void k(T);\nvoid launch() { k<<<1, 1>>>(1); }\n";
     let project = Project::with_files("template-stub", &[("k.cu", source)]);
     project.assert_same_as_nvcc(&["-c", "k.cu"], &["k.o"]).says(&["-static-global-template-stub"]);
+}
+
+#[test]
+fn gcc_preprocesses_for_the_device_only_where_it_may_have_something_to_say() {
+    let project = kernel_project("device-text");
+    project.write("comment.h", "/* /* */\n");
+    for (device_only, gcc_runs) in [
+        ("#include <cassert>\n#undef SCALE\n#define SCALE (assert(p), _Pragma(\"nv_diag_suppress 177\") __LINE__)", 1),
+        ("#warning on the device", 2),
+        ("#define SCALE 3", 2),
+        ("#if 1\n#endif LABEL", 2),
+        ("#include \"comment.h\"", 2),
+        ("#include \"missing.h\"", 2),
+    ] {
+        project.write("scale.h", format!("#define SCALE 2\n#ifdef __CUDA_ARCH__\n{device_only}\n#endif\n"));
+        let run = project.assert_same_as_nvcc(&["-c", "k.cu", "-lineinfo", "-Xcompiler", "-Wcomment"], &["k.o"]);
+        assert_eq!((run.ran("preprocess"), run.stderr.is_empty()), (gcc_runs, gcc_runs == 1), "{run:#?}");
+    }
 }

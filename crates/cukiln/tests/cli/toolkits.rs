@@ -152,3 +152,11 @@ fn a_host_compiler_that_is_too_new_is_explained_before_any_compile() {
     assert!(project.cukiln("doctor").fails(1, &[]).stdout.contains("supports gcc up to 4"));
     project.cukiln("build //chain:base --features=nvcc_allow_unsupported_compiler").ok();
 }
+
+#[test]
+fn a_clash_with_the_c_librarys_math_functions_is_explained() {
+    let build = "load('@rules_cuda//cuda:defs.bzl', 'cuda_library')\ncuda_library(name = 'lib', srcs = ['k.cu', 'mathcalls.h'], copts = ['-Werror=all-warnings'])";
+    let newer_library = "extern \"C\" double rsqrt(double) noexcept(true);\n";
+    let files = [("BUILD", build), ("k.cu", "#include \"mathcalls.h\"\n"), ("mathcalls.h", newer_library)];
+    Project::with_files("math-clash", &files).cukiln("build lib").fails(1, &["use a newer CUDA"]);
+}

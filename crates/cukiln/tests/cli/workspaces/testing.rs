@@ -141,3 +141,10 @@ fn tests_are_spread_over_gpus_and_a_failure_with_none_says_so() {
     project.write_script("../bin/nvidia-smi", "for gpu in 0 1 2; do echo 'Model, 590'; done");
     assert_eq!(test(Some("2,1")).ok().ran("test"), 4);
 }
+
+#[test]
+fn ptx_that_is_too_new_for_the_driver_is_explained() {
+    let refusal = "echo 'the provided PTX was compiled with an unsupported toolchain.'; exit 1";
+    let project = scripts("old-driver", "sh_test(name = 't', srcs = ['t.sh'], tags = ['gpu'])", &[("t.sh", refusal)]);
+    project.cukiln("test t").fails(3, &["older than the toolkit", "--archs=native"]);
+}
