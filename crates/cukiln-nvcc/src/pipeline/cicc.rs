@@ -1,15 +1,12 @@
 //! Runs cicc on a slice, once for all the architectures that can share it.
 
 use anyhow::{Context, Result};
-use cukiln_engine::{Artifact, Outcome, Saving, Status, Step};
+use cukiln_engine::{Artifact, Outcome, Saving, Step};
 
 use super::Pipeline;
-use super::reuse::SlicedRun;
+
 use crate::device_pass::{Sensitivity, arch_number, replace_first};
 use crate::{Command, Role};
-
-/// With it, a slice that draws a warning fails before the optimiser has spent time on it.
-pub(super) const STOP_AT_WARNINGS: &str = "--promote_warnings";
 
 impl Pipeline<'_> {
     pub(super) fn partners_of(&self, cicc: &Command, sensitivity: Sensitivity) -> impl Iterator<Item = usize> {
@@ -46,7 +43,7 @@ impl Pipeline<'_> {
     }
 
     /// The step with its slice for input, and that input's place.
-    fn sliced_step(&self, index: usize) -> Option<(Step, usize)> {
+    pub(super) fn sliced_step(&self, index: usize) -> Option<(Step, usize)> {
         let (command, mut step) = (&self.plan.commands[index], self.step(index));
         let (text_name, (slice, _)) = self.slice_for(index)?;
         let place = step.inputs.iter().position(|(name, _)| name == text_name)?;
@@ -54,60 +51,6 @@ impl Pipeline<'_> {
         step.outputs =
             ["-o", "--stub_file_name"].iter().filter_map(|flag| command.file(flag)).map(str::to_owned).collect();
         Some((step, place))
-    }
-
-    /// `None` unless the whole input would draw the same messages.
-    fn run_on_slice(&self, index: usize) -> Result<Option<Outcome>> {
-        let Some((mut step, slice)) = self.sliced_step(index) else { return Ok(None) };
-        let run =
-            |step: &Step| SlicedRun { pipeline: self, command: &self.plan.commands[index], step, slice }.outcome();
-        // The later stages' warnings have no number, and come from code that is the same.
-        let says_only = |outcome: &Outcome, warnings: &str| {
-            outcome.succeeded() && outcome.messages().strip_prefix(warnings).is_some_and(|it| !it.contains("warning #"))
-        };
-        let mut said =
-            self.plan.index_of(Role::Cudafe).and_then(|it| self.results[it].get()).map(|it| it.outcome.clone());
-        if said.as_ref().is_some_and(Outcome::is_clean) {
-            step.args.insert(0, STOP_AT_WARNINGS.into());
-            let outcome = said.insert(run(&step)?);
-            if says_only(outcome, "") {
-                return Ok(said);
-            }
-            step.args.remove(0);
-        }
-        if let Some(warnings) = self.confirmed_warnings()?
-            && says_only(said.insert(run(&step)?), &warnings)
-        {
-            return Ok(said);
-        }
-        let example = super::first_error(&said.unwrap_or_default());
-        self.note_unsliced(&format!("only the whole input can confirm this: {example}"));
-        Ok(None)
-    }
-
-    /// For one architecture, two runs of the front end would cost more than the slice saves.
-    fn confirmed_warnings(&self) -> Result<Option<String>> {
-        let first = self.plan.index_of(Role::Cicc).filter(|_| self.plan.with_role(Role::Cicc).count() > 1);
-        let mut known = self.confirmed_warnings.lock().unwrap();
-        if let (None, Some(first), Some((sliced, _))) = (&*known, first, first.and_then(|it| self.sliced_step(it))) {
-            let [sliced, whole] = [self.front_end_messages(sliced)?, self.front_end_messages(self.whole_step(first)?)?];
-            *known = Some(whole.filter(|whole| Some(whole) == sliced.as_ref()));
-        }
-        Ok(known.clone().flatten())
-    }
-
-    fn front_end_messages(&self, step: Step) -> Result<Option<String>> {
-        let mut step = Step { kind: "check warnings", outputs: Vec::new(), ..step };
-        step.args.insert(0, "--no_code_gen".into());
-        let outcome = self.engine.keyed(&self.engine.key_of(&step)?, step.kind, &step.subject, || {
-            let outcome = self.engine.execute(&step)?;
-            // Having made no code, cicc reports failure even if it found no error. An error shows in the messages.
-            Ok(Outcome {
-                status: if outcome.status == Status::Exit(1) { Status::Success } else { outcome.status },
-                ..outcome
-            })
-        })?;
-        Ok(outcome.succeeded().then(|| outcome.messages()))
     }
 
     /// With no host pass to report errors, only declarations that cicc itself has accepted before can go.

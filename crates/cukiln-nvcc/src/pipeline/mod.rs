@@ -8,6 +8,7 @@ mod portable;
 mod preprocess;
 mod ptxas;
 mod reuse;
+mod warnings;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -50,8 +51,8 @@ pub struct Pipeline<'a> {
     libraries: Option<Libraries>,
     sliced_host: OnceLock<host::SlicedHost>,
     imitator: OnceLock<Option<imitate::Imitator>>,
-    /// What cicc's front end says of the first architecture's whole input, if it says the same of its slice.
-    confirmed_warnings: Mutex<Option<Option<String>>>,
+    /// For each run of cicc, what its front end says of the whole input, once it has been asked.
+    whole_warnings: Vec<Mutex<Option<Option<String>>>>,
     /// The times of sources that ptxas has put into its output.
     stamps: Mutex<Vec<Stamp>>,
     /// For each command, the milliseconds of work that must follow it.
@@ -93,12 +94,12 @@ impl<'a> Pipeline<'a> {
         let first =
             plan.commands.iter().position(is_host).ok_or_else(|| Unsupported("it compiles no source".into()))?;
         let host = HostCompiler::probe(engine, &programs[first], &plan.commands[first].args)?;
-        let (results, preprocessed) = plan.commands.iter().map(|_| Default::default()).unzip();
-        let (libraries, arch_tests, sliced_host, imitator, confirmed_warnings, stamps, remaining) = Default::default();
+        let (results, (preprocessed, whole_warnings)) = plan.commands.iter().map(|_| Default::default()).unzip();
+        let (libraries, arch_tests, sliced_host, imitator, stamps, remaining) = Default::default();
         let mut pipeline = Self {
             sliced_host,
             imitator,
-            confirmed_warnings,
+            whole_warnings,
             stamps,
             remaining,
             delay: COMPILES.fetch_add(1, Ordering::Relaxed).saturating_mul(HEAD_START_MILLISECONDS),

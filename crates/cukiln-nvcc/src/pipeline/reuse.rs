@@ -8,7 +8,7 @@ use cukiln_slice::{Outline, Spare};
 use serde::{Deserialize, Serialize};
 
 use super::Pipeline;
-use super::cicc::STOP_AT_WARNINGS;
+use super::warnings::STOP_AT_WARNINGS;
 use crate::host::environment_key;
 use crate::{Command, strings};
 

@@ -105,6 +105,7 @@ int main(int, char** argv) {{ return exported() != 3 || !fopen(argv[1], "r"); }}
         project.finish(project.command(CUKILN, &["test", ":all"]).current_dir(project.root.join(package))).ok().steps(),
         [""; 0]
     );
+    project.cukiln("test //... --@rules_cuda//cuda:copts=--time=/dev/null").ok().says(&["run whole"]);
     project.edit(&format!("{package}/in put"), "2", "3");
     project.cukiln("test //...").fails(3, &["FAILED"]);
     project.sh(&format!("mv '{package}' 'p$q'"));

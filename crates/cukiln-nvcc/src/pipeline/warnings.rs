@@ -1,0 +1,85 @@
+//! Accepts cicc's work on a slice only if the whole input would draw the same messages.
+
+use anyhow::Result;
+use cukiln_engine::{Outcome, Status, Step};
+
+use super::reuse::SlicedRun;
+use super::{Pipeline, first_error};
+use crate::Role;
+
+/// With it, a slice that draws a warning fails before the optimiser has spent time on it.
+pub(super) const STOP_AT_WARNINGS: &str = "--promote_warnings";
+/// A promoted warning has its number before the colon.
+const TRUE_ERROR: &str = "): error: ";
+
+impl Pipeline<'_> {
+    /// `None` if cicc must see its whole input after all.
+    pub(super) fn run_on_slice(&self, index: usize) -> Result<Option<Outcome>> {
+        let Some((step, slice)) = self.sliced_step(index) else { return Ok(None) };
+        let run =
+            |step: &Step| SlicedRun { pipeline: self, command: &self.plan.commands[index], step, slice }.outcome();
+        let host_pass = self.plan.index_of(Role::Cudafe).and_then(|index| self.results[index].get());
+        let mut last = host_pass.map(|result| result.outcome.clone()).unwrap_or_default();
+        if last.is_clean() {
+            last = run(&Step { args: [&[STOP_AT_WARNINGS.into()], &step.args[..]].concat(), ..step.clone() })?;
+            if says_only(&last, Some(String::new())) {
+                return Ok(Some(last));
+            }
+        }
+        if let Some(first) = self.witness(&last)? {
+            last = run(&step)?;
+            if says_only(&last, self.whole_warnings(first)?) {
+                return Ok(Some(last));
+            }
+            // A few numbered warnings come after the front end too, and some depend on the architecture.
+            let own = last.succeeded().then(|| self.front_end_messages(step)).transpose()?.flatten();
+            if own.is_some() && (own == self.whole_warnings(first)? || own == self.whole_warnings(index)?) {
+                return Ok(Some(last));
+            }
+        }
+        self.note_unsliced(&format!("only the whole input can confirm this: {}", first_error(&last)));
+        Ok(None)
+    }
+
+    /// The first architecture's cicc, if its slice draws the warnings of its whole input. So the others' likely do.
+    fn witness(&self, so_far: &Outcome) -> Result<Option<usize>> {
+        // For one architecture, two more runs of the front end would cost more than the slice saves.
+        let is_worth_asking = self.plan.with_role(Role::Cicc).count() > 1 && !so_far.messages().contains(TRUE_ERROR);
+        let first = self.plan.index_of(Role::Cicc).filter(|_| is_worth_asking);
+        let Some((first, (sliced, _))) = first.and_then(|first| Some((first, self.sliced_step(first)?))) else {
+            return Ok(None);
+        };
+        let of_slice = self.front_end_messages(sliced)?;
+        Ok((of_slice.is_some() && of_slice == self.whole_warnings(first)?).then_some(first))
+    }
+
+    fn whole_warnings(&self, index: usize) -> Result<Option<String>> {
+        let mut known = self.whole_warnings[index].lock().unwrap();
+        if known.is_none() {
+            *known = Some(self.front_end_messages(self.whole_step(index)?)?);
+        }
+        Ok(known.clone().flatten())
+    }
+
+    /// `None` if the front end could not finish.
+    fn front_end_messages(&self, step: Step) -> Result<Option<String>> {
+        let mut step = Step { kind: "check warnings", outputs: Vec::new(), ..step };
+        step.args.insert(0, "--no_code_gen".into());
+        let outcome = self.engine.keyed(&self.engine.key_of(&step)?, step.kind, &step.subject, || {
+            let outcome = self.engine.execute(&step)?;
+            // Having made no code, cicc reports failure even if it found no error. An error shows in the messages.
+            Ok(Outcome {
+                status: if outcome.status == Status::Exit(1) { Status::Success } else { outcome.status },
+                ..outcome
+            })
+        })?;
+        Ok(outcome.succeeded().then(|| outcome.messages()))
+    }
+}
+
+/// The later stages' warnings come from code that is the same, and most have no number.
+fn says_only(outcome: &Outcome, front_end: Option<String>) -> bool {
+    let is_all =
+        |start: String| outcome.messages().strip_prefix(&start).is_some_and(|rest| !rest.contains("warning #"));
+    outcome.succeeded() && front_end.is_some_and(is_all)
+}
