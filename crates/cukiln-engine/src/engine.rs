@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
 use crate::children::Children;
@@ -15,6 +15,7 @@ use crate::memo::Memo;
 use crate::memory::{Need, Reservation};
 use crate::remote::Attached;
 use crate::slots::Slots;
+use crate::truncation::{self, Completeness};
 use crate::{Artifact, Cancelled, Chain, Cost, Digest, Jobs, Outcome, Step, Store};
 
 /// What a step is taken to need until it has run once.
@@ -132,6 +133,23 @@ impl Engine {
 
     /// Runs a step when a core and its memory are free, without looking in the store.
     pub fn execute(&self, step: &Step) -> Result<Outcome> {
+        let outcome = self.execute_unchecked(step)?;
+        let digests = |outcome: &Outcome| outcome.outputs.values().map(|it| it.digest).collect::<Vec<_>>();
+        let is_whole = match step.hides_failed_writes.then(|| truncation::of_outputs(&outcome)).transpose()? {
+            None | Some(Completeness::Whole) => true,
+            Some(Completeness::Doubtful) => digests(&self.execute_unchecked(step)?) == digests(&outcome),
+            Some(Completeness::CutShort) => false,
+        };
+        ensure!(
+            is_whole,
+            "{} wrote only part of its output for {}: is the cache's disk full?",
+            step.kind,
+            step.subject
+        );
+        Ok(outcome)
+    }
+
+    fn execute_unchecked(&self, step: &Step) -> Result<Outcome> {
         let expected = self.last_cost(step.kind, &step.subject);
         let own = expected.map_or(0, |cost| cost.time.as_millis() as u32);
         let priority = (u32::MAX / 2).saturating_sub(step.delay).saturating_add(step.priority).saturating_add(own);

@@ -24,6 +24,7 @@ mod step;
 mod store;
 mod summary;
 mod tasks;
+mod truncation;
 mod upkeep;
 
 pub use artifact::Artifact;

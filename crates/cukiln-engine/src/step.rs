@@ -44,6 +44,8 @@ pub struct Step {
     pub inputs: Vec<(String, Artifact)>,
     /// Names in [`STEP_DIR`] that a successful run must have written.
     pub outputs: Vec<String>,
+    /// The program can report success when the disk is full.
+    pub hides_failed_writes: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -246,6 +246,7 @@ impl<'a> Pipeline<'a> {
                 subject,
                 program: self.programs[index].clone(),
                 tools: self.data_files(role),
+                hides_failed_writes: role != Role::Cudafe,
                 args: command.args.clone(),
                 env: self.directory.environment(),
                 ..Step::default()

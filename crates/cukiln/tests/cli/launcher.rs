@@ -188,6 +188,22 @@ fn a_tool_that_dies_is_named_with_its_file_architecture_and_signal() {
 }
 
 #[test]
+fn what_a_tool_cuts_short_in_silence_is_not_stored() {
+    for (tool, output) in [("ptxas", "*.cubin"), ("fatbinary", "*.fatbin.c")] {
+        let mut project = project("cut-short");
+        project.use_own_copy_of_toolkit();
+        let (fake, real) = (format!("../toolkit/bin/{tool}"), TOOLKIT.join("bin").join(tool));
+        fs_err::remove_file(project.root.join(&fake)).unwrap();
+        let fill_the_disk = format!("if rm ../full 2>/dev/null; then truncate -s 4096 /proc/self/fd/0/{output}; fi");
+        project.write_script(&fake, &format!("'{}' \"$@\"; {fill_the_disk}", real.display()));
+        project.write("../full", "");
+        let args = ["-c", "src/k.cu", "-Isecond", "-G"];
+        assert!(project.run(CUKILN, &[&["nvcc", "--frandom-seed=1"], &args[..]].concat()).ok().noted("only part"));
+        project.assert_same_as_nvcc(&args, &["k.o"]).ok();
+    }
+}
+
+#[test]
 fn stopping_it_leaves_no_process_and_no_output() {
     let mut project = project("stopped");
     with_ptxas(&mut project, "sleep 600 & echo $! > child; kill -TERM $PPID; wait");
