@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use sha2::{Digest, Sha256};
 
 /// The crates that decide what an entry holds. A package from a registry has no such neighbours, and its version is enough.
-const CRATES: [&str; 6] = ["engine", "nvcc", "remote", "rules", "slice", "toolkit"];
+const CRATES: [&str; 7] = ["engine", "nvcc", "preprocess", "remote", "rules", "slice", "toolkit"];
 
 fn main() -> std::io::Result<()> {
     let mut hasher = Sha256::new_with_prefix(env!("CARGO_PKG_VERSION"));

@@ -12,6 +12,9 @@ use cukiln_toolkit::{ArchList, Settings, Toolkit, Toolkits, choose_host_compiler
 use crate::Build;
 use crate::cargo::{self, CargoListener};
 
+const PROFILE_LINE: &str = "package = { blake3.opt-level = 3, cukiln-preprocess.opt-level = 3, cukiln-slice.opt-level = 3, \
+    memchr.opt-level = 3 }";
+
 pub struct Session<'a> {
     pub build: &'a Build,
     pub toolkit: &'a Toolkit,
@@ -25,6 +28,9 @@ impl Session<'_> {
         ensure!(!build.files.is_empty(), "there is nothing to compile: add a source with `file`");
         let out_dir = cargo::variable("OUT_DIR")?.into();
         cargo::watch_variables();
+        if !cukiln_nvcc::IS_OPTIMISED {
+            cargo::tell("warning", format!("CUDA compiles sooner with this under each `[profile]`: {PROFILE_LINE}"));
+        }
         let mut settings = Settings::from_env()?;
         settings.version.clone_from(&build.download);
         let engine = start_engine(&settings)?;

@@ -23,6 +23,7 @@ pub use base_directory::BaseDirectory;
 pub use call::Call;
 pub use command_line::{CommandLine, escape_value};
 pub use compile::{Compiled, Nvcc, Unsupported, WorkingDirectory};
+pub use cukiln_preprocess::IS_OPTIMISED;
 pub use depfile::parse_depfile;
 pub use host::{HostCompiler, environment_key, flag_values};
 pub use includes::{Include, IncludeGraph};

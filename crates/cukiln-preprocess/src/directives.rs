@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::definition::{Macro, macro_name};
 use crate::file::{Directive, File};
+use crate::output::Place;
 use crate::pass::{Meaning, Pass};
 use crate::search::Header;
 use crate::token::*;
@@ -40,7 +41,10 @@ impl Pass<'_> {
                 self.bind(name, None);
             }
             INCLUDE | INCLUDE_NEXT => self.include(operands, directive.name == INCLUDE_NEXT)?,
-            PRAGMA => self.pragma(&operands[..operands.len() - 1], file.tokens[directive.tokens.start].line)?,
+            PRAGMA => {
+                let place = Place { line: file.tokens[directive.tokens.start].line, ..self.here() };
+                self.pragma(&operands[..operands.len() - 1], place)?;
+            }
             _ if directive.tokens.len() == 2 => {}
             _ => return unsure("it has a message or a rare directive"),
         }

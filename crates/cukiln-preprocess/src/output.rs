@@ -18,6 +18,8 @@ pub struct Place {
 #[derive(Default)]
 pub struct Output {
     pub bytes: Vec<u8>,
+    /// Release 13 of GCC changed where markers go.
+    pub is_since_13: bool,
     path: Arc<[u8]>,
     line: u32,
     has_begun_line: bool,
@@ -71,7 +73,16 @@ impl Output {
         took_a_marker
     }
 
+    /// Whether GCC places this pragma as it does a token.
+    pub fn is_token_like(&self, words: &[Token], names: &Names) -> bool {
+        self.is_since_13 && words.iter().take(2).map(|&word| names.spelling(word)).eq([&b"GCC"[..], b"diagnostic"])
+    }
+
     pub fn pragma(&mut self, place: Place, words: &[Token], names: &Names) {
+        if self.is_token_like(words, names) && self.was_system != (place.system != System::No) {
+            self.go_to(place);
+            self.was_system = !self.was_system;
+        }
         self.go_to_line(place);
         self.bytes.extend(b"#pragma ");
         for (index, &word) in words.iter().enumerate() {
@@ -98,9 +109,13 @@ impl Output {
             self.has_begun_line = true;
         }
         self.previous = Some(token);
-        if self.was_system != (token.system != System::No) && !took_a_marker && !token.is_built_in {
+        let is_system = token.system != System::No;
+        let needs_a_marker = self.was_system != is_system && !took_a_marker && !token.is_built_in;
+        if needs_a_marker {
             self.go_to(place);
-            self.was_system = !self.was_system;
+        }
+        if needs_a_marker || self.is_since_13 {
+            self.was_system = is_system;
         }
         let spelling = names.spelling(token);
         self.bytes.extend_from_slice(spelling);

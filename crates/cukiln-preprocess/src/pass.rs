@@ -138,6 +138,7 @@ impl Pass<'_> {
         }
         self.define_special_names();
         self.read_to_end()?;
+        self.output.is_since_13 = self.gcc_release() >= 13;
         self.frame = Frame::new(command_line);
         self.read_to_end()?;
         let Preprocessor { headers, names, .. } = self.shared;
@@ -236,6 +237,12 @@ impl Pass<'_> {
         self.output.mark(&header.path, 1, " 1", header.system);
         self.includers.push(std::mem::replace(&mut self.frame, Frame::new(header)));
         Ok(())
+    }
+
+    fn gcc_release(&self) -> u32 {
+        let Some(Meaning::Macro(definition, _)) = self.meaning(GNUC) else { return 0 };
+        let number = definition.body.first().map(|&token| self.shared.names.spelling(token));
+        number.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok()).unwrap_or_default()
     }
 
     pub fn here(&self) -> Place {

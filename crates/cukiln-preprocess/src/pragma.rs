@@ -7,9 +7,9 @@ use crate::token::*;
 use crate::{Sure, unsure};
 
 impl Pass<'_> {
-    pub fn pragma(&mut self, words: &[Token], line: u32) -> Sure<()> {
+    pub fn pragma(&mut self, words: &[Token], place: Place) -> Sure<()> {
         let spellings: Vec<_> = words.iter().map(|&word| self.shared.names.spelling(word)).collect();
-        let place = Place { line, column: words.first().map_or(1, |word| word.column), ..self.here() };
+        let place = Place { column: words.first().map_or(1, |word| word.column), ..place };
         let is_in_source = self.includers.is_empty();
         match spellings[..] {
             _ if words.iter().any(|word| matches!(word.kind, Kind::Odd | Kind::Suffix)) => {
@@ -34,6 +34,12 @@ impl Pass<'_> {
             | [b"GCC", b"system_header" | b"poison" | b"dependency" | b"warning" | b"error", ..] => {
                 unsure("it has a pragma that GCC acts on")?
             }
+            [
+                b"GCC",
+                b"diagnostic",
+                b"warning" | b"error",
+                b"\"-Wundef\"" | b"\"-Wunused-macros\"" | b"\"-Wpedantic\"",
+            ] => unsure("a pragma turns on a warning of the preprocessor's")?,
             [b"omp", ..] if self.is_defined(OPENMP) => unsure("it has OpenMP's pragmas, in which macros expand")?,
             [b"GCC", b"target" | b"optimize" | b"push_options" | b"pop_options" | b"reset_options", ..] => {
                 self.doubt();
@@ -63,7 +69,7 @@ impl Pass<'_> {
     }
 
     /// What follows `_Pragma`.
-    pub fn pragma_operator(&mut self) -> Sure<()> {
+    pub fn pragma_operator(&mut self, name: Token) -> Sure<()> {
         let was_collecting = std::mem::replace(&mut self.is_collecting, true);
         let line = self.frame.line;
         self.is_plain_call = false;
@@ -82,9 +88,13 @@ impl Pass<'_> {
             rest = after;
         }
         let words = lex(&text, &mut self.shared.names)?;
+        if self.output.is_token_like(&words[1..], &self.shared.names) {
+            self.output.go_to(Place { system: name.system, ..self.place });
+            return self.pragma(&words[1..], Place { system: name.system, ..self.place });
+        }
         // GCC's count of lines includes one that it has only looked at.
         let ahead = self.frame.upcoming().filter(|_| self.has_looked_ahead);
-        self.pragma(&words[1..], ahead.map_or(self.frame.line, |token| token.line))?;
+        self.pragma(&words[1..], Place { line: ahead.map_or(self.frame.line, |token| token.line), ..self.here() })?;
         self.output.go_to(self.line_start);
         Ok(())
     }

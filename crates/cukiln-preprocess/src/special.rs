@@ -38,7 +38,7 @@ impl Pass<'_> {
                 return Ok(false);
             }
             PRAGMA_OPERATOR => {
-                self.pragma_operator()?;
+                self.pragma_operator(name)?;
                 self.push(vec![Token::of_kind(Kind::Closing)], None)?;
                 return Ok(true);
             }

@@ -23,7 +23,7 @@ words! {
     INCLUDE_NEXT = "include_next", PRAGMA = "pragma", DEFINED = "defined", PASTE = "##", ELLIPSIS = "...",
     VA_ARGS = "__VA_ARGS__", VA_OPT = "__VA_OPT__", HAS_INCLUDE = "__has_include",
     HAS_INCLUDE_NEXT = "__has_include_next", LINE = "__LINE__", FILE = "__FILE__", COUNTER = "__COUNTER__",
-    PRAGMA_OPERATOR = "_Pragma", STRICT_ANSI = "__STRICT_ANSI__", OPENMP = "_OPENMP",
+    PRAGMA_OPERATOR = "_Pragma", STRICT_ANSI = "__STRICT_ANSI__", OPENMP = "_OPENMP", GNUC = "__GNUC__",
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -138,7 +138,8 @@ fn whatever_gcc_speaks_of_is_left_to_it() {
 fn words(choices: &'static str, most: usize) -> impl Strategy<Value = String> {
     let word =
         (prop::sample::select(choices.split(' ').collect::<Vec<_>>()), prop::sample::select(&["", " ", " ", "  "]));
-    prop::collection::vec(word, 0..most).prop_map(|words| words.into_iter().flat_map(<[_; 2]>::from).collect())
+    prop::collection::vec(word, 0..most)
+        .prop_map(|words| words.into_iter().flat_map(<[_; 2]>::from).collect::<String>().replace('~', " "))
 }
 
 /// Text with balanced brackets, and calls that have the right number of arguments.
@@ -161,14 +162,17 @@ fn macros() -> impl Strategy<Value = (String, String)> {
     let body = |leaves| (calls(leaves, &["", " ", " \\\n "]), any::<bool>());
     let bodies = [
         body("A B F G 1 + - x __LINE__ <"),
-        body("A B F V \"s\" . = _Pragma(\"unroll\")"),
+        body("A B F V \"s\" . = _Pragma(\"unroll\") _Pragma(\"GCC~diagnostic~push\")"),
         body("a a a #a A F x##a a##1 >"),
         body("a b #b a##b B G - :"),
         body("__VA_ARGS__ #__VA_ARGS__ A (x,##__VA_ARGS__) 'c'"),
         body("a __VA_ARGS__ (a,##__VA_ARGS__) F __LINE__ _Pragma(#a)"),
     ];
     let lines = prop::collection::vec(
-        calls("A B F x 2 1.e+3 + - / \"\\\\\" __LINE__ L", &["", " ", "\n", "\n   ", "/*\n*/"]),
+        calls(
+            "A B F x 2 1.e+3 + - / \"\\\\\" __LINE__ L",
+            &["", " ", "\n", "\n   ", "/*\n*/", " ", "\n#pragma GCC diagnostic push\n"],
+        ),
         1..4,
     );
     (bodies, lines).prop_map(|(bodies, lines)| {
