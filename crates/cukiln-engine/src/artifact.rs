@@ -28,6 +28,10 @@ impl Artifact {
         &self.path
     }
 
+    pub(crate) fn size(&self) -> io::Result<u64> {
+        Ok(fs_err::metadata(&self.path)?.len())
+    }
+
     pub fn read(&self) -> io::Result<Vec<u8>> {
         fs_err::read(&self.path)
     }

@@ -134,10 +134,10 @@ impl Engine {
     /// Runs a step when a core and its memory are free, without looking in the store.
     pub fn execute(&self, step: &Step) -> Result<Outcome> {
         let outcome = self.execute_unchecked(step)?;
-        let digests = |outcome: &Outcome| outcome.outputs.values().map(|it| it.digest).collect::<Vec<_>>();
+        let sizes = |outcome: &Outcome| outcome.outputs.values().map(Artifact::size).collect::<io::Result<Vec<_>>>();
         let is_whole = match step.hides_failed_writes.then(|| truncation::of_outputs(&outcome)).transpose()? {
             None | Some(Completeness::Whole) => true,
-            Some(Completeness::Doubtful) => digests(&self.execute_unchecked(step)?) == digests(&outcome),
+            Some(Completeness::Doubtful) => sizes(&self.execute_unchecked(step)?)? == sizes(&outcome)?,
             Some(Completeness::CutShort) => false,
         };
         ensure!(

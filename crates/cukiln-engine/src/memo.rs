@@ -110,7 +110,7 @@ impl Engine {
             return Ok(contents);
         }
         let contents = artifact.read()?;
-        if contents.len() <= SMALL_BYTES {
+        if contents.len() <= SMALL_BYTES && blake3::hash(&contents) == artifact.digest {
             self.memo.small_files.insert(artifact.digest, contents.clone());
         }
         Ok(contents)

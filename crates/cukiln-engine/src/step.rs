@@ -38,7 +38,7 @@ pub struct Step {
     pub args: Vec<String>,
     /// Added to the environment, and part of the key.
     pub env: Vec<(String, String)>,
-    /// Added to the environment to find tools that `tools` already covers, or to make them faster.
+    /// Added to the environment to find tools that `tools` already covers, or a place for temporary files.
     pub unkeyed_env: Vec<(String, String)>,
     /// Placed in [`STEP_DIR`] under these names.
     pub inputs: Vec<(String, Artifact)>,
@@ -100,10 +100,11 @@ impl Step {
         }
         let [stdout, stderr] = [".stdout", ".stderr"].map(|name| directory.join(name));
         let mut command = Command::new(&self.program);
-        // nvcc puts the name between double quotes, for a shell.
-        let is_awkward = directory.to_string_lossy().contains(['$', '"', '`', '\\']);
-        command.args(&self.args).envs(self.env.iter().chain(&self.unkeyed_env).cloned());
-        command.env("TMPDIR", if is_awkward { STEP_DIR.as_ref() } else { directory });
+        command
+            .args(&self.args)
+            .envs(self.env.iter().cloned())
+            .env("TMPDIR", directory)
+            .envs(self.unkeyed_env.iter().cloned());
         command.stdin(fs_err::File::open(directory)?.into_file());
         command.stdout(fs_err::File::create(&stdout)?.into_file()).stderr(fs_err::File::create(&stderr)?.into_file());
         let (exit, peak_bytes) = children.run(&mut command)?;

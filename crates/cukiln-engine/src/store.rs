@@ -45,7 +45,7 @@ impl Store {
         Ok(Self { root, lock, opened: SystemTime::now(), limit: u64::MAX.into(), bytes_added: 0.into() })
     }
 
-    pub(crate) fn scratch_root(&self) -> PathBuf {
+    pub fn scratch_root(&self) -> PathBuf {
         self.root.join("scratch")
     }
 

@@ -23,7 +23,7 @@ pub(crate) enum Completeness {
 pub(crate) fn of_outputs(outcome: &Outcome) -> io::Result<Completeness> {
     let mut worst = Completeness::Whole;
     for output in outcome.outputs.values() {
-        if fs_err::metadata(output.path())?.len().is_multiple_of(BLOCK_BYTES) {
+        if output.size()?.is_multiple_of(BLOCK_BYTES) {
             worst = worst.max(of_contents(&output.read()?));
         }
     }

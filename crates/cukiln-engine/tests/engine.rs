@@ -74,6 +74,19 @@ fn no_more_steps_run_than_there_are_jobs_or_tokens() {
 }
 
 #[test]
+fn idle_cores_are_borrowed_up_to_the_limit() {
+    // No machine that runs these tests has a million threads running.
+    for (limit, at_once) in [(1 << 20, 3), (1, 1)] {
+        let directory = tempfile::tempdir().unwrap();
+        let (engine, counter) = engine(&directory, Jobs::Idle(limit));
+        let together = std::sync::Barrier::new(at_once);
+        let work = || Ok(together.wait().is_leader());
+        assert!(run_graph(&vec![vec![]; 3], 3, |_| engine.work("work", "", 0, work).map(drop)).is_empty());
+        assert_eq!(counter.most_at_once.load(SeqCst), at_once);
+    }
+}
+
+#[test]
 fn a_result_is_reused_only_while_what_it_observed_holds() {
     let directory = tempfile::tempdir().unwrap();
     let header = directory.path().join("header");

@@ -204,7 +204,10 @@ impl Nvcc<'_> {
     /// nvcc itself, as a step.
     pub fn step(&self, kind: &'static str, subject: &str, args: Vec<String>) -> Step {
         let (program, env) = (self.program.clone(), self.directory.environment());
-        Step { kind, subject: subject.to_owned(), program, args, env, ..Step::default() }
+        // nvcc gives the names of its temporary files to a shell, between double quotes.
+        let is_awkward = self.engine.store().scratch_root().to_string_lossy().contains(['$', '"', '`', '\\']);
+        let unkeyed_env = Vec::from_iter(is_awkward.then(|| ("TMPDIR".into(), STEP_DIR.into())));
+        Step { kind, subject: subject.to_owned(), program, args, env, unkeyed_env, ..Step::default() }
     }
 
     /// What nvcc prints for a flag such as `--help`.

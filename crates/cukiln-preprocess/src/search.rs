@@ -1,7 +1,7 @@
 //! Finds headers as GCC does, and reads each once.
 
 use std::ffi::OsStr;
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -34,7 +34,8 @@ pub struct Headers {
     /// Where a name in angle brackets starts to be looked for.
     pub first_angled: usize,
     shortens_paths: bool,
-    files: FxHashMap<(Vec<u8>, bool), Option<(Arc<File>, Arc<[u8]>)>>,
+    /// By path, and by whether that is shortened.
+    files: FxHashMap<(Vec<u8>, bool), Option<Header>>,
 }
 
 impl Headers {
@@ -83,12 +84,12 @@ impl Headers {
                         key.1.then(|| path.canonicalize().ok()).flatten().map(|it| it.into_os_string().into_vec());
                     real.filter(|real| real.len() < key.0.len()).unwrap_or_else(|| key.0.clone()).into()
                 };
-                let found = file.map(|file| (Arc::new(file), shown()));
+                let found = file.map(|file| Header { file: Arc::new(file), path: shown(), system, next_dir: None });
                 self.files.insert(key, found.clone());
                 found
             }
         };
-        Ok(found.map(|(file, path)| Header { file, path, system, next_dir: None }))
+        Ok(found.map(|header| Header { system, ..header }))
     }
 }
 
@@ -108,17 +109,12 @@ fn distinct<'p>(paths: impl Iterator<Item = (&'p PathBuf, System)>, taken: &[Dir
 }
 
 fn read(path: &Path, names: &mut Names) -> Sure<Option<File>> {
-    let read = || {
-        let metadata = path.metadata()?;
-        let mut text = Vec::new();
-        if metadata.is_file() {
-            std::fs::File::open(path)?.read_to_end(&mut text)?;
+    match path.metadata() {
+        Ok(metadata) if metadata.is_file() => {
+            let text = std::fs::read(path).map_err(|error| Unsure(error.to_string()))?;
+            File::parse(&text, metadata.mtime(), names).map(Some)
         }
-        Ok::<_, std::io::Error>((text, metadata))
-    };
-    match read() {
-        Ok((text, metadata)) if metadata.is_file() => File::parse(&text, metadata.mtime(), names).map(Some),
-        Ok((_, metadata)) if metadata.is_dir() => Ok(None),
+        Ok(metadata) if metadata.is_dir() => Ok(None),
         Ok(_) => crate::unsure("it is not a plain file"),
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
         Err(error) => Err(Unsure(error.to_string())),
