@@ -47,6 +47,7 @@ fn slice(bytes: &[u8]) {
     cukiln_slice::slice(&text, &options);
     if let Some(outline) = Outline::of(&text, &options, is_odd) {
         outline.device_side_hash();
+        outline.kernel_places_hash();
         outline.changes_since(&[]);
     }
     let is_proven = |hash| hash % 4 != 0;

@@ -71,6 +71,27 @@ impl<'a> Outline<'a> {
         hash_tokens(source, &kept, self.positions).digest128()
     }
 
+    /// A hash of the lines of the kernels that are not templates, which the launch stub repeats.
+    pub fn kernel_places_hash(&self) -> u128 {
+        let (source, mut hasher) = (&self.source, Xxh3::new());
+        let has_kernel = |item: &&Item| {
+            item.parent.is_none()
+                && !(item.in_template && item.is_recognised)
+                && source.symbols[item.tokens.clone()].contains(&GLOBAL)
+        };
+        for Item { tokens, .. } in self.unit.items.iter().filter(has_kernel) {
+            let first = source.lines.partition_point(|line| line.tokens.end as usize <= tokens.start);
+            for line in source.lines[first..].iter().take_while(|line| (line.tokens.start as usize) < tokens.end) {
+                let file = source.files[line.file as usize];
+                let offset = (line.tokens.start as usize).saturating_sub(tokens.start);
+                for part in [file.quoted_path, file.system_flags, &line.number.to_le_bytes(), &offset.to_le_bytes()] {
+                    hasher.update(part);
+                }
+            }
+        }
+        hasher.digest128()
+    }
+
     pub fn spare(&self) -> Vec<Spare> {
         self.spare.iter().map(|(_, hashes)| *hashes).collect()
     }

@@ -33,12 +33,14 @@ struct Facts {
 struct Shape {
     outline: u128,
     device_side: u128,
+    kernel_places: u128,
     spare: Vec<Spare>,
 }
 
 impl Shape {
     fn of(outline: &Outline) -> Self {
-        Self { outline: outline.hash, device_side: outline.device_side_hash(), spare: outline.spare() }
+        let (device_side, kernel_places) = (outline.device_side_hash(), outline.kernel_places_hash());
+        Self { outline: outline.hash, device_side, kernel_places, spare: outline.spare() }
     }
 }
 
@@ -114,11 +116,13 @@ impl SlicedRun<'_> {
             };
             Ok(before.zip(Outline::of(text, &options, positions)).map(|(before, outline)| {
                 let now = facts.shape.insert(Shape::of(&outline));
-                let changes = (now.outline == before.outline).then(|| outline.changes_since(&before.spare));
-                (changes, now.device_side == before.device_side)
+                let (is_outline_equal, keeps_stub) =
+                    (now.outline == before.outline, now.kernel_places == before.kernel_places);
+                let changes = (is_outline_equal && keeps_stub).then(|| outline.changes_since(&before.spare));
+                (changes, is_outline_equal && !keeps_stub, now.device_side == before.device_side)
             }))
         })?;
-        let (changes, is_device_side_equal) = compared.unwrap_or_default();
+        let (changes, needs_only_a_stub, is_device_side_equal) = compared.unwrap_or_default();
         let reason = match changes {
             Some(None) => Some("only code that cannot reach the device moved or went"),
             Some(Some(changed)) if self.accepts(&changed, &last)? => {
@@ -134,20 +138,33 @@ impl SlicedRun<'_> {
         if !is_device_side_equal || !self.asking_pays() {
             return Ok(None);
         }
-        facts.unoptimised = self.unoptimised(step.inputs[self.slice].1.clone(), &last)?;
-        let before = match known.unoptimised {
-            None if facts.unoptimised.is_some() => self.unoptimised(engine.artifact(&last_text()?)?, &last)?,
-            known => known,
+        let last_stub = self.stub(&last).map(|(_, stub)| stub.read()).transpose()?.unwrap_or_default();
+        let Some(now) = self.unoptimised(step.inputs[self.slice].1.clone(), &last_stub)? else { return Ok(None) };
+        facts.unoptimised = self.code_digest(&now);
+        let before = || match known.unoptimised {
+            None => anyhow::Ok(
+                self.unoptimised(engine.artifact(&last_text()?)?, &last_stub)?.and_then(|it| self.code_digest(&it)),
+            ),
+            known => Ok(known),
         };
-        let is_same = before.is_some() && before == facts.unoptimised;
-        if is_same {
-            engine.saved(
-                Saving::Reused,
-                &step.subject,
-                "device code reused, because cicc makes the same unoptimised code of it",
-            );
-        }
-        Ok(is_same.then_some(last))
+        let reason = match needs_only_a_stub {
+            true => "its kernels only moved",
+            false if before()?.is_some_and(|before| Some(before) == facts.unoptimised) => {
+                "cicc makes the same unoptimised code of it"
+            }
+            false => return Ok(None),
+        };
+        engine.saved(Saving::Reused, &step.subject, &format!("device code reused, because {reason}"));
+        last.outputs.extend(self.stub(&now).map(|(name, stub)| (name.clone(), stub.clone())));
+        Ok(Some(last))
+    }
+
+    fn stub<'o>(&self, outcome: &'o Outcome) -> Option<(&'o String, &'o Artifact)> {
+        outcome.outputs.get_key_value(self.command.file("--stub_file_name")?)
+    }
+
+    fn code_digest(&self, outcome: &Outcome) -> Option<Digest> {
+        Some(outcome.outputs.get(self.command.file("-o")?)?.digest)
     }
 
     fn with_text(&self, text: Artifact) -> Step {
@@ -182,14 +199,20 @@ impl SlicedRun<'_> {
         })
     }
 
-    /// A digest of the unoptimised code for a text, if cicc accepts that in silence and writes the last stub for it.
-    fn unoptimised(&self, text: Artifact, last: &Outcome) -> Result<Option<Digest>> {
+    /// The unoptimised code for a text, if cicc accepts that in silence and its stub is the last but for its places.
+    fn unoptimised(&self, text: Artifact, last_stub: &[u8]) -> Result<Option<Outcome>> {
         let mut step = Step { kind: "compare code", ..self.with_text(text) };
         step.args.extend(strings(ASKING_FLAGS));
         let outcome = self.pipeline.engine.execute(&step)?;
-        let digest = |outcome: &Outcome, flag| Some(outcome.outputs.get(self.command.file(flag)?)?.digest);
-        let is_comparable =
-            outcome.is_clean() && digest(&outcome, "--stub_file_name") == digest(last, "--stub_file_name");
-        Ok(digest(&outcome, "-o").filter(|_| is_comparable))
+        let stub = self.stub(&outcome).map(|(_, stub)| stub.read()).transpose()?.unwrap_or_default();
+        let code = |stub: &[u8]| {
+            let lines = stub.split(|&byte| byte == b'\n').filter(|line| !is_marker(line));
+            lines.flatten().copied().filter(|&byte| byte != b' ').collect::<Vec<_>>()
+        };
+        Ok((outcome.is_clean() && code(&stub) == code(last_stub)).then_some(outcome))
     }
+}
+
+fn is_marker(line: &[u8]) -> bool {
+    line.starts_with(b"# ") || line.starts_with(b"#line ")
 }

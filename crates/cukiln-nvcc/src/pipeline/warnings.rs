@@ -21,7 +21,9 @@ impl Pipeline<'_> {
         let host_pass = self.plan.index_of(Role::Cudafe).and_then(|index| self.results[index].get());
         let mut last = host_pass.map(|result| result.outcome.clone()).unwrap_or_default();
         if last.is_clean() {
-            last = run(&Step { args: [&[STOP_AT_WARNINGS.into()], &step.args[..]].concat(), ..step.clone() })?;
+            // A server keeps no failure, and one on a worker is run again here.
+            let stop = Vec::from_iter((!self.engine.has_remote()).then(|| STOP_AT_WARNINGS.into()));
+            last = run(&Step { args: [stop, step.args.clone()].concat(), ..step.clone() })?;
             if says_only(&last, Some(String::new())) {
                 return Ok(Some(last));
             }

@@ -45,7 +45,7 @@ fn edits_that_cannot_reach_the_device_reuse_its_code() {
         (
             "k.cu",
             "void launch",
-            "inline __host__ __device__ void both() { printf(\"both\"); }\ninline void between() { both(); }\nvoid launch",
+            "inline __host__ __device__ void both() { printf(\"both\"); } inline void between() { both(); } void launch",
             false,
         ),
         ("k.cu", "all.push_back(unused());", "between();", true),
@@ -84,6 +84,17 @@ fn with_line_information_a_moved_kernel_is_compiled_and_the_sources_times_are_cu
 }
 
 #[test]
+fn a_moved_kernel_gets_a_launch_stub_with_its_new_lines() {
+    let edits = [
+        ("k.cuh", "#include <vector>", "#include <vector>\n", false),
+        ("k.cu", "static __device__", "\nstatic __device__", true),
+        ("k.cu", "counter); }", "counter);\n}", true),
+        ("k.cu", "int report", "\nint report", false),
+    ];
+    check_edits("moved-kernel", "-Xcompiler -g1", &edits);
+}
+
+#[test]
 fn cicc_is_asked_about_an_edit_beside_a_launch_when_its_run_is_long() {
     let mut project = Project::with_files("asking", &[("k.cu", SOURCE), ("k.cuh", HEADER)]);
     project.use_own_copy_of_toolkit();
@@ -92,7 +103,7 @@ fn cicc_is_asked_about_an_edit_beside_a_launch_when_its_run_is_long() {
     let real = crate::support::TOOLKIT.join("nvvm/bin/cicc");
     let script = format!("case \"$*\" in *Ofast*) ;; *) sleep 2;; esac\nexec '{}' \"$@\"", real.display());
     project.write_script("../toolkit/nvvm/bin/cicc", &script);
-    let compile = "nvcc -c k.cu --frandom-seed=1";
+    let compile = "nvcc -c k.cu -Xcompiler -g1 --frandom-seed=1";
     project.cukiln(compile).ok();
     for (from, to, asked, compiled) in
         [("1, 32", "2, 32", 2, 0), ("2, 32", "2, 64", 1, 0), ("counter++", "counter--", 0, 1)]
@@ -101,6 +112,8 @@ fn cicc_is_asked_about_an_edit_beside_a_launch_when_its_run_is_long() {
         let run = project.cukiln(compile).ok();
         assert_eq!((run.ran("compare code"), run.ran("cicc")), (asked, compiled), "{run:#?}");
     }
+    project.edit("k.cu", "static __device__", "\nstatic __device__");
+    assert_eq!(project.assert_same_as_nvcc(&["-c", "k.cu", "-Xcompiler", "-g1"], &["k.o"]).ok().ran("cicc"), 0);
     project.edit("k.cu", "scale<1>", "scale<2>");
     assert_eq!(project.assert_same_as_nvcc(&["-c", "k.cu"], &["k.o"]).ok().ran("cicc"), 1);
 }

@@ -77,7 +77,7 @@ impl Scene {
 
     fn edit(&mut self) {
         // Few numbers, so that earlier states come back and their results are found.
-        let (kind, number) = (self.random.random_range(0..15), self.random.random_range(10..13));
+        let (kind, number) = (self.random.random_range(0..16), self.random.random_range(10..13));
         self.history.push(format!("edit {kind} to {number}"));
         let (root, header) = (self.project.root.clone(), format!("#define VALUE {number}\n"));
         match kind {
@@ -104,6 +104,7 @@ impl Scene {
                 self.project.write("second/value.h", header);
                 std::fs::File::open(path).unwrap().set_modified(times[number as usize % 2]).unwrap();
             }
+            14 => self.project.write("src/k.cu", [&b"\n"[..], &self.project.read("src/k.cu")].concat()),
             _ => {
                 self.set("src/k.cu", "/*host*/", self.history.len() as u32 + 20);
                 self.project.write("../sabotage", header);

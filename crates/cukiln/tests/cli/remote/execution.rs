@@ -39,7 +39,7 @@ fn the_launcher_keeps_its_promise_with_an_executor() {
     assert_eq!(counts(&["-G"]), [0, 1, 1, 0]);
     assert_eq!(counts(&["-lineinfo", "-rdc=true"]), [0, 1, 0, 1], "ptxas must see the sources");
     project.write("k.cu", format!("{KERNEL}__global__ void warned() {{ int unused; }}"));
-    assert_eq!(counts(&[]), [1, 0, 1, 0], "the host pass has the warning, so the whole input goes to a worker");
+    assert_eq!(counts(&[]), [2, 0, 1, 0], "the whole input confirms the warning, on a worker too");
     project.write("k.cu", "__global__ void wrong() { asm(\"nonsense;\"); }");
     assert_eq!(counts(&[]), [1, 0, 1, 1], "a failure is confirmed here");
 

@@ -88,13 +88,13 @@ fn the_launcher_shares_by_the_environment_and_readers_upload_nothing() {
     let (_, local) = compile(&project, CUKILN);
     assert_eq!(server.blobs().len(), 0);
     project.env.remove("CUKILN_REMOTE_UPLOAD_LOCAL_RESULTS");
-    assert_eq!(compile(&project, CUKILN).0, 2);
+    assert_eq!(compile(&project, CUKILN).0, 1);
 
     // The same cukiln, compiled on another machine, is not the same file.
     project.run("sh", &["-c", &format!("cp '{CUKILN}' other && echo >> other && rm k.o k.d")]).ok();
     assert!(compile(&project, project.root.join("other").to_str().unwrap()) == (0, local));
     project.env.insert("CUKILN_REMOTE_ACCEPT_CACHED", "0".into());
-    assert_eq!(compile(&project, CUKILN).0, 2);
+    assert_eq!(compile(&project, CUKILN).0, 1);
 }
 
 #[test]
@@ -132,5 +132,5 @@ fn launchers_in_different_checkouts_share_whole_compiles_under_a_base_directory(
         let run = project.run(CUKILN, &["nvcc", "-c", source.to_str().unwrap(), "-o", "k.o"]).ok();
         (run.ran("preprocess"), project.read("k.o"))
     });
-    assert!((first.0, second.0) == (2, 0) && first.1 == second.1);
+    assert!((first.0, second.0) == (1, 0) && first.1 == second.1);
 }
