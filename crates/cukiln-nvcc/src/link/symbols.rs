@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use anyhow::Result;
 use cukiln_engine::{Artifact, Step, in_step_dir, run_graph};
 use cukiln_toolkit::{Arch, ArchList, Code, CodeKind, Toolkit};
-use object::{Object, ObjectSection, ObjectSymbol};
+use object::{Object, ObjectSection, ObjectSymbol, SymbolFlags};
 
 use super::members::{Member, RELOCATABLE_SECTION, Symbols, global_symbols};
 use super::{Failure, Input, Request, fatbin};
@@ -101,7 +101,7 @@ impl<'a> DeviceSymbols<'a> {
             _ => fatbin.and_then(|fatbin| fatbin::unpack(fatbin, code)),
         };
         let read = image.as_deref().map(|image| match object::File::parse(image) {
-            Ok(cubin) => global_symbols(cubin.symbols()),
+            Ok(cubin) => global_symbols(cubin.symbols().filter(|symbol| !is_dynamic_shared_memory(symbol))),
             Err(_) => ptx_symbols(&String::from_utf8_lossy(image)),
         });
         let is_complete = read.is_some() && code.kind != CodeKind::Lto;
@@ -194,6 +194,15 @@ fn says_undefined(line: &str) -> bool {
 }
 
 /// Reads declarations such as `.visible .func (.param .b32 result) name(` and `.extern .global .u32 name[4];`.
+/// `extern __shared__ T name[]` is undefined in every object, and gets its size at the launch.
+fn is_dynamic_shared_memory<'d>(symbol: &impl ObjectSymbol<'d>) -> bool {
+    const SPACE_BITS: u8 = 0xe0;
+    const SHARED_SPACE: u8 = 0x40;
+    let is_shared =
+        matches!(symbol.flags(), SymbolFlags::Elf { st_other, .. } if st_other & SPACE_BITS == SHARED_SPACE);
+    is_shared && symbol.is_undefined() && symbol.size() == 0
+}
+
 fn ptx_symbols(ptx: &str) -> Symbols {
     let mut symbols = Symbols::default();
     for (linkage, rest) in ptx.lines().filter_map(|line| line.split_once([' ', '\t'])) {

@@ -179,3 +179,15 @@ fn hundreds_of_relocatable_objects_link() {
     project.cukiln("build app").ok();
     assert_eq!(device_definitions(&project.read("cukiln-bin/app"), "m599"), 1);
 }
+
+#[test]
+fn dynamic_shared_memory_keeps_no_object_out_of_a_sealed_archive() {
+    let build = "load('@rules_cuda//cuda:defs.bzl', 'cuda_library')\n\
+        cuda_library(name = 'base', srcs = ['k.cu'], rdc = True)\ncuda_library(name = 'top', deps = [':base'], dlink = True)";
+    let source = "__device__ int counter;\nextern __shared__ int scratch[];\n__global__ void k() { counter = scratch[1]; }\n\
+        int main() { k<<<1, 1, 8>>>(); }\n";
+    let project = Project::with_files("dynamic-shared", &[("BUILD", build), ("k.cu", source)]);
+    project.cukiln("build top").ok();
+    project.run("g++", &["cukiln-bin/libtop.a", &format!("-L{}/lib64", TOOLKIT.display()), "-lcudart"]).ok();
+    assert_eq!(device_definitions(&project.read("a.out"), "counter"), 1);
+}
