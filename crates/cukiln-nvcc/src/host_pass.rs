@@ -15,6 +15,8 @@ const SLICEABLE_FLAGS: &str = "-c -x -o -w -pipe -pthread -pedantic -pedantic-er
     -fdebug-prefix-map=* -fmacro-prefix-map=* -fno-canonical-system-headers -fasynchronous-unwind-tables";
 /// The toolkit's headers that the generated C++ includes after the user's code.
 const LATER_HEADERS: [&str; 2] = ["crt/host_runtime.h", "crt/math_functions.hpp"];
+/// Their `#if` lines test these, which the host compile does not define.
+const ABSENT_MACROS: [&str; 5] = ["__CUDACC__", "_WIN32", "__APPLE__", "__ANDROID__", "__QNX__"];
 /// What cudafe++ itself writes.
 const GENERATED_NAMES: &str = " exit cudaLaunchKernel";
 /// GCC numbers every column of its input, and gives up on columns when the numbers run low. That takes more lines.
@@ -92,5 +94,36 @@ pub fn flag_that_records_the_stub(compile: &Command) -> Option<&str> {
 pub fn later_text(include_dirs: &[impl AsRef<Path>]) -> Option<Vec<u8>> {
     let read = |name| without_comments(&include_dirs.iter().find_map(|it| std::fs::read(it.as_ref().join(name)).ok())?);
     let texts: Option<Vec<_>> = LATER_HEADERS.into_iter().map(read).collect();
-    Some([texts?.concat(), GENERATED_NAMES.into()].concat())
+    Some([without_other_platforms(&texts?.concat()), GENERATED_NAMES.into()].concat())
+}
+
+/// A name that this loses wrongly makes the slice fail, and the whole input is compiled.
+fn without_other_platforms(text: &[u8]) -> Vec<u8> {
+    let is_never_met = |condition: &[u8]| {
+        let names_an_absent_macro = |part: &str| ABSENT_MACROS.iter().any(|name| part.contains(name));
+        !condition.contains(&b'!') && String::from_utf8_lossy(condition).split("||").all(names_an_absent_macro)
+    };
+    let mut skipped_groups = 0;
+    let is_read = |line: &&[u8]| {
+        let directive = line.trim_ascii_start().strip_prefix(b"#").unwrap_or_default().trim_ascii_start();
+        if directive.starts_with(b"if")
+            && (skipped_groups > 0 || directive.strip_prefix(b"if ").is_some_and(is_never_met))
+        {
+            skipped_groups += 1;
+        } else if skipped_groups > 0 && directive.starts_with(b"endif")
+            || skipped_groups == 1 && directive.starts_with(b"el")
+        {
+            skipped_groups -= 1;
+        }
+        skipped_groups == 0
+    };
+    text.split_inclusive(|&byte| byte == b'\n').filter(is_read).flatten().copied().collect()
+}
+
+#[test]
+fn only_groups_that_the_host_compile_never_reads_go() {
+    let text = "#if defined(__cplusplus) && defined(__CUDACC__)\nA\n#ifdef X\nB\n#else\nC\n#endif\n#else\nd\n#endif\n\
+        #if defined(_WIN32) || defined(__APPLE__)\nE\n#endif\n#if defined(_WIN32) || X\nf\n#endif\n#if !defined(__CUDACC__)\ng\n#endif\n";
+    let read = String::from_utf8(without_other_platforms(text.as_bytes())).unwrap();
+    assert_eq!(read.lines().filter(|line| !line.starts_with('#')).collect::<String>(), "dfg");
 }

@@ -36,12 +36,15 @@ pub fn pin(source: &Source, items: &mut [Item]) {
     }
 }
 
-/// Code that instantiates variables in ways that its spelling does not show: `<charconv>` by calling `constexpr`
-/// templates, and the toolkit's C++ libraries by their constraints.
+/// Code that instantiates variables in ways that its spelling does not show: `extern template` by its signatures,
+/// `<charconv>` by calling `constexpr` templates, and the toolkit's C++ libraries by their constraints.
 fn is_eager(source: &Source, item: &Item) -> bool {
     let is_for_the_device = item.is_function && item.parent.is_none() && source.is_device_only(item.tokens.clone());
-    (item.is_function && source.path_of(item.tokens.start).ends_with(b"/charconv\""))
-        || (item.in_toolkit && item.library.is_some() && !is_for_the_device)
+    // What the toolkit adds to `std` is a plain declaration of each mathematical function.
+    let is_own_library = item.in_toolkit && item.library.is_some_and(|name| source.names.spelling(name) != b"std");
+    item.suppresses_instantiation
+        || (item.is_function && source.path_of(item.tokens.start).ends_with(b"/charconv\""))
+        || (is_own_library && !is_for_the_device)
 }
 
 fn learn(source: &Source, items: &[Item]) -> Vec<Name> {

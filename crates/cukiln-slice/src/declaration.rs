@@ -36,6 +36,7 @@ pub enum Shape {
 #[derive(Clone, Debug)]
 pub struct Name {
     pub symbol: Symbol,
+    pub token: usize,
     pub arguments: Option<Range<usize>>,
 }
 
@@ -199,7 +200,7 @@ impl Reader<'_, '_> {
                 symbol if is_identifier(symbol) => {
                     let end = self.source.after_template_id(self.index)?;
                     let arguments = (end > self.index + 1).then(|| self.index + 2..end - 1);
-                    self.declaration.path.push(Name { symbol, arguments });
+                    self.declaration.path.push(Name { symbol, token: self.index, arguments });
                     self.index = end;
                 }
                 _ => return None,
@@ -306,7 +307,7 @@ impl Reader<'_, '_> {
         if !plain || !self.declaration.is_typedef {
             return None;
         }
-        self.declaration.path = vec![Name { symbol: self.peek(2), arguments: None }];
+        self.declaration.path = vec![Name { symbol: self.peek(2), token: self.index + 2, arguments: None }];
         self.object()
     }
 

@@ -10,13 +10,9 @@ use crate::lex::{File, Line, LineKind, Source};
 /// A longer run of blank lines is written as a line marker.
 const MAX_BLANK_LINES: u32 = 8;
 
-pub fn emit(source: &Source, kept: &[bool]) -> Vec<u8> {
-    emit_with_semicolons(source, kept, &[])
-}
-
-/// The tokens in `semicolons`, which is sorted, are written as `;` if they are kept.
-pub fn emit_with_semicolons(source: &Source, kept: &[bool], semicolons: &[usize]) -> Vec<u8> {
-    let mut semicolons = semicolons.iter().filter(|&&token| kept[token]).peekable();
+/// `braces` is sorted, and has what to write for each if it is kept. Only the last token of a line may grow.
+pub fn emit(source: &Source, kept: &[bool], braces: &[(usize, Vec<u8>)]) -> Vec<u8> {
+    let mut braces = braces.iter().filter(|(token, _)| kept[*token]).peekable();
     let mut output = Vec::with_capacity(source.text.len() / 3);
     let mut position = (source.files[0], 1);
     for line in &source.lines {
@@ -30,8 +26,9 @@ pub fn emit_with_semicolons(source: &Source, kept: &[bool], semicolons: &[usize]
         }
         let base = output.len();
         write_line(&mut output, source, line, kept_here);
-        while let Some(&token) = semicolons.next_if(|&&token| token < line.tokens.end as usize) {
-            output[base + (source.starts[token] - line.start) as usize] = b';';
+        while let Some((token, text)) = braces.next_if(|(token, _)| *token < line.tokens.end as usize) {
+            let place = base + (source.starts[*token] - line.start) as usize;
+            output.splice(place..=place, text.iter().copied());
         }
         position = (file, line.next_number);
     }

@@ -1,9 +1,11 @@
 //! Pins the library declarations that shape the host compiler's output although nothing uses them.
 
-use crate::Origin;
+use std::ops::Range;
+
 use crate::items::Item;
 use crate::lex::Source;
 use crate::names::*;
+use crate::{Origin, declaration};
 
 /// The special mathematical functions instantiate large templates, but share only a few small ones with other code.
 const SPECIAL_FUNCTIONS: &[u8] = b"/bits/specfun.h\"";
@@ -21,6 +23,8 @@ struct Instantiates {
     /// It is a function template in the C++ library's namespaces, or outside them.
     function_in_std: bool,
     function_elsewhere: bool,
+    /// Such a template can be called with no `<` after its name.
+    deduces: bool,
 }
 
 pub fn pin(source: &Source, items: &mut [Item], drops_special_functions: bool) {
@@ -47,7 +51,7 @@ pub fn pin(source: &Source, items: &mut [Item], drops_special_functions: bool) {
         }
         if is_c_function && may_be_called_unasked(source, item) && !item.pinned {
             (items[id].pinned, items[id].is_mute) = (true, true);
-        } else if instantiates || item.suppresses_instantiation || is_in_stub {
+        } else if instantiates || is_in_stub {
             Item::pin_with_its_classes(items, id);
         }
     }
@@ -68,38 +72,60 @@ fn learn(source: &Source, item: &Item, names: &mut [Instantiates]) {
     let has_members =
         tokens.into_iter().any(|&symbol| names[symbol as usize].members || (item.is_class && symbol == TEMPLATE));
     let is_function_template = item.is_function && item.in_template;
+    let takes_nothing =
+        |name| source.at(name + 1) == OPEN_PAREN && source.inside(name + 1).all(|it| source.spells(it, "void"));
+    let can_deduce = !item.name_token.is_some_and(takes_nothing) || source.symbols[item.head()].contains(&ASSIGN);
     for &name in &item.names {
         let name = &mut names[name as usize];
         name.members |= has_members && !is_function_template;
         name.function_in_std |= is_function_template && item.is_in_std;
         name.function_elsewhere |= is_function_template && !item.is_in_std;
+        name.deduces |= is_function_template && can_deduce;
     }
 }
 
 fn may_instantiate(source: &Source, items: &[Item], id: usize, names: &[Instantiates]) -> bool {
     let item = &items[id];
     let class = item.parent.map_or(item, |parent| &items[parent]);
-    let symbols =
-        |item: &'_ Item| item.own_tokens(items).flat_map(|tokens| &source.symbols[tokens]).copied().collect::<Vec<_>>();
-    let own = symbols(item);
-    let spells_std = own.iter().any(|&symbol| source.names.spelling(symbol) == b"std");
-    let is_member = |symbol: &Symbol| {
-        class.members.iter().any(|&member| items[member].names.contains(symbol) && !items[member].in_template)
-    };
-    let is_own = |symbol: &Symbol| class.names.contains(symbol);
-    let calls_a_template = |symbol: &Symbol| {
-        let name = names[*symbol as usize];
+    let own = uses_outside_templates(source, items, item);
+    let spells_std = own.iter().any(|&index| source.spells(index, "std"));
+    let members = || class.members.iter().map(|&member| &items[member]);
+    let calls_a_template = |&index: &usize| {
+        let (symbol, name) = (source.at(index), names[source.at(index) as usize]);
+        let is_member = || members().any(|member| member.names.contains(&symbol) && !member.in_template);
         (name.function_elsewhere || name.function_in_std && (item.is_in_std || spells_std))
-            && (spells_std || !is_member(symbol))
+            && (name.deduces || source.at(index + 1) == LESS)
+            && (spells_std || !is_member())
     };
-    let uses_members = |symbol: &Symbol| names[*symbol as usize].members && !is_own(symbol);
+    let uses_members =
+        |&index: &usize| names[source.at(index) as usize].members && !class.names.contains(&source.at(index));
+    let is_called = |member: &Item| own.iter().any(|&index| member.names.contains(&source.at(index)));
     (own.iter().any(calls_a_template)
-        || own.iter().chain(&symbols(class)).any(uses_members)
-        || class
-            .members
-            .iter()
-            .any(|&member| items[member].in_template && items[member].names.iter().any(|name| own.contains(name))))
+        || own.iter().chain(&uses_outside_templates(source, items, class)).any(uses_members)
+        || members().any(|member| member.in_template && is_called(member)))
         && !(item.is_function && source.is_device_only(item.tokens.clone()))
+}
+
+/// The tokens by which an item uses names. Its member templates instantiate no function until they are called.
+fn uses_outside_templates(source: &Source, items: &[Item], item: &Item) -> Vec<usize> {
+    let (mut uses, mut constants) = (Vec::new(), Vec::new());
+    for Range { start: mut index, end } in item.own_tokens(items) {
+        while index < end {
+            let symbol = source.at(index);
+            let template = (symbol == TEMPLATE && source.at(index + 1) == LESS && source.at(index + 2) != GREATER)
+                .then(|| declaration::recognise(source, index));
+            // As `is_signed` in `numeric_limits`, which hides the trait.
+            if source.at(index.wrapping_sub(1)) == BUILTIN_TYPE && source.at(index + 1) == ASSIGN {
+                constants.push(symbol);
+            }
+            let is_constant = constants.contains(&symbol) && !matches!(source.at(index + 1), LESS | OPEN_PAREN);
+            if is_identifier(symbol) && !is_constant && item.name_token != Some(index) {
+                uses.push(index);
+            }
+            index = template.flatten().map_or(index + 1, |template| template.end);
+        }
+    }
+    uses
 }
 
 /// Whether user code calls what the special functions do, which is then emitted unless it is inlined.

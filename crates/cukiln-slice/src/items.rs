@@ -7,6 +7,7 @@ use crate::bodies::Body;
 use crate::conversions::{self, Conversions};
 use crate::declaration::{self, Declaration, Shape};
 use crate::lex::Source;
+use crate::lookup::Scopes;
 use crate::names::*;
 
 const MAX_CLASS_DEPTH: usize = 32;
@@ -19,12 +20,20 @@ pub struct Item {
     pub members: Vec<usize>,
     /// It stays whatever is named.
     pub pinned: bool,
+    /// The compilers have not yet been seen to accept it, so all of it stays.
+    pub is_unproven: bool,
     /// Keeping it does not keep its namesakes.
     pub is_mute: bool,
     /// It is needed once one of these is named (or it has none)...
     pub names: Vec<Symbol>,
     /// ...and all of these are.
     pub needs: Vec<Symbol>,
+    /// The token that declares its name.
+    pub name_token: Option<usize>,
+    /// The `X` of `X<T>::name`.
+    pub qualifier: Option<Symbol>,
+    /// Where a use must look to find it.
+    pub found_in: Scopes,
     /// Names in its signature that it needs too, if they turn out to be classes and not aliases.
     pub class_candidates: Vec<Symbol>,
     /// The types of a free operator's parameters.
@@ -320,6 +329,7 @@ impl Parser<'_, '_> {
             || declaration.path.last().is_some_and(|name| name.arguments.is_some());
         item.suppresses_instantiation = declaration.suppresses_instantiation;
         item.acts_unnamed = declaration.acts_unnamed;
+        item.found_in = self.scopes_of(item, declaration);
         item.names.clone_from(&declaration.other_names);
         item.needs = declaration.path.iter().map(|name| name.symbol).collect();
         if declaration.operator.is_none()
@@ -327,12 +337,14 @@ impl Parser<'_, '_> {
             && let Some(name) = item.needs.pop()
         {
             item.names.push(name);
+            item.name_token = declaration.path.last().map(|name| name.token);
             let is_alias =
                 declaration.shape == Shape::Alias && item.parent.is_none() && !self.keeps_its_name(item, name);
             let roles = &mut self.roles[name as usize];
             roles.class |= item.is_class || declaration.shape == Shape::Enum;
             roles.alias |= is_alias;
         }
+        item.qualifier = item.needs.first().copied();
     }
 
     /// `using std::vector;` and `using vector = std::vector<T, Pool>;` lead to a class of the same name.

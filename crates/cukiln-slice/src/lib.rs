@@ -16,11 +16,14 @@ mod emitters;
 mod host_object;
 mod items;
 mod lex;
+mod lookup;
 mod names;
 mod outline;
+mod precompiled;
 mod proven;
 mod reach;
 mod syntax;
+mod tables;
 mod traces;
 mod waiting;
 
@@ -64,8 +67,9 @@ pub fn slice(text: &[u8], options: &Options, wanted: LibraryBodies) -> Option<Ve
     let source = lex::lex(text, options.origin_of)?;
     let mut unit = items::parse(&source);
     emitters::pin(&source, &mut unit.items, options.relocatable);
-    let hidden = bodies::of_the_system_libraries(&source, &unit, options, wanted);
+    let mut hidden = bodies::of_the_system_libraries(&source, &unit, options, wanted);
+    tables::hide_from_the_device(&source, unit.items.iter(), &mut hidden);
     let kept = reach::kept_tokens(&source, &unit.items, hidden, b"");
     drop(unit);
-    Some(emit::emit(&source, &kept))
+    Some(emit::emit(&source, &kept, &[]))
 }

@@ -19,6 +19,7 @@ pub const COMMA: Symbol = b',' as Symbol;
 pub const ASSIGN: Symbol = b'=' as Symbol;
 pub const STAR: Symbol = b'*' as Symbol;
 pub const AMPERSAND: Symbol = b'&' as Symbol;
+pub const DOT: Symbol = b'.' as Symbol;
 pub const TILDE: Symbol = b'~' as Symbol;
 
 pub const END: Symbol = 128;

@@ -161,9 +161,9 @@ impl<'a> Outline<'a> {
         let mut prototypes = Vec::new();
         for body in self.unit.bodies.iter().filter(|body| !body.tokens.is_empty() && is_hidden[body.tokens.start]) {
             kept[body.tokens.end] = false;
-            prototypes.push(body.tokens.start - 1);
+            prototypes.push((body.tokens.start - 1, b";".to_vec()));
         }
-        (!is_empty).then(|| Changes { text: emit::emit_with_semicolons(source, &kept, &prototypes), still_called })
+        (!is_empty).then(|| Changes { text: emit::emit(source, &kept, &prototypes), still_called })
     }
 }
 

@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::items::Item;
 use crate::lex::{LineKind, Source};
 use crate::names::*;
-use crate::{Options, Origin, debug_strings, emit, emitters, host_object, items, lex, reach};
+use crate::{Options, Origin, debug_strings, emit, emitters, host_object, items, lex, precompiled, reach, tables};
 
 /// A slice that drops less than one token in this many saves too little to risk compiling twice.
 const WORTHWHILE_SHARE: usize = 10;
@@ -29,16 +29,19 @@ pub struct HostOptions<'a> {
 /// The text is `None` if too little is proven yet for a slice to pay.
 pub type Sliced = (Option<Vec<u8>>, ProvenSlice);
 
+#[derive(Default)]
 pub struct ProvenSlice {
     pub drops_some: bool,
     pub unproven: Vec<Unproven>,
     lacks_special_functions: bool,
+    emptied_tables: Vec<Vec<u8>>,
 }
 
 impl ProvenSlice {
-    /// Whether an object that was compiled from it has a symbol which dropped code would have moved or renumbered.
+    /// Whether an object that was compiled from it has a symbol which dropped code would have moved, renumbered or filled.
     pub fn may_have_changed(&self, object: &[u8]) -> bool {
-        self.drops_some && host_object::has_movable_symbol(object, self.lacks_special_functions)
+        let has_a_table = || self.emptied_tables.iter().any(|name| memchr::memmem::find(object, name).is_some());
+        self.drops_some && (host_object::has_movable_symbol(object, self.lacks_special_functions) || has_a_table())
     }
 }
 
@@ -64,34 +67,34 @@ fn slice(
     host: Option<&HostOptions>,
 ) -> Option<Sliced> {
     let source = lex::lex(text, options.origin_of)?;
-    let mut items = items::parse(&source).items;
-    if specialises_for_library_types(&source, &items) {
+    let mut unit = items::parse(&source);
+    if specialises_for_library_types(&source, &unit.items) {
         return None;
     }
-    emitters::pin(&source, &mut items, options.relocatable);
-    let unproven = pin_unproven(&source, &mut items, is_proven);
-    // Debug information describes what was inlined, too.
-    let leaves_no_sign = |host: &HostOptions| host.inlines && !host.describes_variables;
-    let lacks_special_functions =
-        host.is_some_and(|host| leaves_no_sign(host) || !host_object::shares_with_special_functions(&source));
-    if host.is_some() {
-        host_object::pin(&source, &mut items, lacks_special_functions);
+    emitters::pin(&source, &mut unit.items, options.relocatable);
+    let unproven = pin_unproven(&source, &mut unit.items, is_proven);
+    let mut slice = ProvenSlice { unproven, ..ProvenSlice::default() };
+    let (mut hidden, mut traps) = (vec![false; source.symbols.len()], Vec::new());
+    let is_proven = |item: &&Item| !item.is_unproven;
+    match host {
+        Some(host) => {
+            // Debug information describes what was inlined, too.
+            slice.lacks_special_functions =
+                host.inlines && !host.describes_variables || !host_object::shares_with_special_functions(&source);
+            host_object::pin(&source, &mut unit.items, slice.lacks_special_functions);
+            if host.describes_variables {
+                debug_strings::pin(&source, &mut unit.items);
+            }
+            traps = precompiled::set_traps(&source, &unit, &mut hidden);
+            slice.emptied_tables =
+                tables::hide_from_the_host(&source, unit.items.iter().filter(is_proven), &mut hidden);
+        }
+        None => tables::hide_from_the_device(&source, unit.items.iter().filter(is_proven), &mut hidden),
     }
-    if host.is_some_and(|host| host.describes_variables) {
-        debug_strings::pin(&source, &mut items);
-    }
-    let kept = reach::kept_tokens(
-        &source,
-        &items,
-        vec![false; source.symbols.len()],
-        host.map_or(b"", |host| host.later_text),
-    );
-    drop(items);
-    let pays = kept.iter().filter(|kept| !**kept).count() * WORTHWHILE_SHARE > kept.len();
-    Some((
-        pays.then(|| emit::emit(&source, &kept)),
-        ProvenSlice { drops_some: pays, unproven, lacks_special_functions },
-    ))
+    let kept = reach::kept_tokens(&source, &unit.items, hidden, host.map_or(b"", |host| host.later_text));
+    drop(unit);
+    slice.drops_some = kept.iter().filter(|kept| !**kept).count() * WORTHWHILE_SHARE > kept.len();
+    Some((slice.drops_some.then(|| emit::emit(&source, &kept, &traps)), slice))
 }
 
 /// That is an error if any library declaration, used or not, has instantiated the template first.
@@ -137,7 +140,7 @@ fn pin_unproven(source: &Source, items: &mut [Item], is_proven: &dyn Fn(u64) -> 
         // The C++ library's own names hide the user's from everything in its namespaces.
         let meets_user_code = !item.is_in_std && tokens.iter().any(|&symbol| declared[symbol as usize]);
         pins_members = meets_user_code || !is_proven(hash);
-        item.pinned |= pins_members;
+        (item.pinned, item.is_unproven) = (item.pinned || pins_members, pins_members);
         if pins_members && !meets_user_code {
             let (first, last) = (source.line_of(item.tokens.start), source.line_of(item.tokens.end - 1));
             let [path, last_path] = [first, last].map(|line| source.files[line.file as usize].quoted_path);

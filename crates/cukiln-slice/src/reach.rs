@@ -4,6 +4,7 @@ use rustc_hash::FxHashSet;
 
 use crate::items::Item;
 use crate::lex::{Source, is_word_byte};
+use crate::lookup::{Lookup, Scopes};
 use crate::names::*;
 
 /// What the language and the CUDA front end look up without the code spelling it.
@@ -34,8 +35,10 @@ struct Reach<'s, 'a> {
     source: &'s Source<'a>,
     items: &'s [Item],
     hidden: &'s [bool],
-    named: Vec<bool>,
-    /// Named after `::` in code that stays.
+    lookup: Lookup<'s, 'a>,
+    /// For each name, where code that stays looks for it.
+    named: Vec<Scopes>,
+    /// Named after a namespace's `::` in code that stays.
     spelled: Vec<bool>,
     kept: Vec<bool>,
     waiting: Vec<Vec<usize>>,
@@ -57,7 +60,8 @@ impl<'s, 'a> Reach<'s, 'a> {
             source,
             items,
             hidden,
-            named: vec![false; source.names.count()],
+            lookup: Lookup::new(source),
+            named: vec![Scopes::NONE; source.names.count()],
             spelled: vec![false; source.names.count()],
             kept: vec![false; items.len()],
             waiting,
@@ -101,20 +105,21 @@ impl<'s, 'a> Reach<'s, 'a> {
     fn name_roots(&mut self) {
         let source = self.source;
         UNSPELLED_NAMES.split_whitespace().for_each(|name| self.name_spelling(name.as_bytes()));
-        source.pragma_names.iter().for_each(|&symbol| self.name(symbol));
+        source.pragma_names.iter().for_each(|&symbol| self.name(symbol, Scopes::ALL));
         for symbol in 0..source.names.count() as Symbol {
             let spelling = source.names.spelling(symbol);
             // `__cuda_` is libcu++'s own prefix.
             let is_runtime_hook = UNSPELLED_PREFIXES.iter().any(|prefix| spelling.starts_with(prefix.as_bytes()));
             if is_runtime_hook && !spelling.starts_with(b"__cuda_") {
-                self.name(symbol);
+                self.name(symbol, Scopes::ALL);
             }
         }
     }
 
     fn is_needed(&self, item: &Item) -> bool {
-        let named = |name: &Symbol| self.named[*name as usize];
-        let wanted = (item.names.is_empty() || item.names.iter().any(named)) && item.needs.iter().all(named);
+        let is_found = |name: &Symbol| self.named[*name as usize].meets(item.found_in);
+        let is_named = |name: &Symbol| self.named[*name as usize] != Scopes::NONE;
+        let wanted = (item.names.is_empty() || item.names.iter().any(is_found)) && item.needs.iter().all(is_named);
         (item.pinned || wanted) && item.parent.is_none_or(|parent| self.kept[parent])
     }
 
@@ -122,7 +127,7 @@ impl<'s, 'a> Reach<'s, 'a> {
         let Self { source, items, hidden, .. } = *self;
         self.kept[id] = true;
         self.candidates.extend(&items[id].members);
-        let mut in_quoted_names = false;
+        let (mut in_quoted_names, around) = (false, self.lookup.around(&items[id]));
         for index in items[id].own_tokens(items).flatten().filter(|&index| !hidden[index]) {
             match source.symbols[index] {
                 SEMICOLON => in_quoted_names = false,
@@ -132,19 +137,26 @@ impl<'s, 'a> Reach<'s, 'a> {
                     .for_each(|word| self.name_spelling(word)),
                 symbol if items[id].is_mute && items[id].names.contains(&symbol) => {}
                 symbol => {
-                    self.spelled[symbol as usize] |= source.at(index.wrapping_sub(1)) == SCOPE;
+                    let scopes = match items[id].name_token == Some(index) {
+                        true => items[id].found_in,
+                        false => self.lookup.of_token(index, around),
+                    };
+                    self.spelled[symbol as usize] |=
+                        source.at(index.wrapping_sub(1)) == SCOPE && scopes.meets(Scopes::NAMESPACES);
                     in_quoted_names |= self.quoting_words.contains(&symbol);
-                    self.name(symbol);
+                    self.name(symbol, scopes);
                 }
             }
         }
     }
 
-    fn name(&mut self, symbol: Symbol) {
-        if std::mem::replace(&mut self.named[symbol as usize], true) {
+    fn name(&mut self, symbol: Symbol, scopes: Scopes) {
+        let named = &mut self.named[symbol as usize];
+        if named.with(scopes) == *named {
             return;
         }
-        self.candidates.append(&mut self.waiting[symbol as usize]);
+        *named = named.with(scopes);
+        self.candidates.extend(&self.waiting[symbol as usize]);
         // A built-in becomes a call of the library function of the same name.
         if let Some(function) = self.source.names.spelling(symbol).strip_prefix(b"__builtin_") {
             self.name_spelling(function);
@@ -153,7 +165,7 @@ impl<'s, 'a> Reach<'s, 'a> {
 
     fn name_spelling(&mut self, spelling: &[u8]) {
         if let Some(symbol) = self.source.names.find(spelling) {
-            self.name(symbol);
+            self.name(symbol, Scopes::ALL);
         }
     }
 }

@@ -61,6 +61,10 @@ impl Source<'_> {
         &self.lines[self.lines.partition_point(|line| line.tokens.end as usize <= token)]
     }
 
+    pub fn ends_line(&self, token: usize) -> bool {
+        self.line_of(token).tokens.end as usize == token + 1
+    }
+
     /// Steps over the angle brackets that open at `open`. A bare comparison inside leaves them unbalanced.
     pub fn after_angles(&self, open: usize) -> Option<usize> {
         let mut depth = 1;

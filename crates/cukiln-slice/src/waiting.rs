@@ -15,8 +15,10 @@ impl Parser<'_, '_> {
             return false;
         }
         if declaration.suppresses_instantiation {
-            // The C++ library's instantiations are host code, so they only spare the device pass some work.
-            item.needs = source.symbols[item.tokens.clone()].iter().copied().filter(|&s| is_identifier(s)).collect();
+            // It matters only where its template is used, with the class templates that it names.
+            item.needs.clear();
+            let takes_arguments = item.tokens.clone().filter(|&index| source.at(index + 1) == LESS);
+            item.class_candidates.extend(takes_arguments.map(|index| source.at(index)));
             return !item.in_toolkit;
         }
         // A specialisation for a class is used only where that class is.
@@ -96,7 +98,7 @@ impl Parser<'_, '_> {
             if source.symbols[parameter.clone()].contains(&ASSIGN) {
                 continue;
             }
-            let Some(Name { symbol, arguments: Some(arguments) }) = self.named_class(parameter, declaration) else {
+            let Some(Name { symbol, arguments: Some(arguments), .. }) = self.named_class(parameter, declaration) else {
                 continue;
             };
             // Only deduction rules out a conversion from some other class.
@@ -129,7 +131,7 @@ impl Parser<'_, '_> {
         let rest = source.symbols.get(end..tokens.end)?;
         let is_plain =
             rest.iter().all(|&next| matches!(next, QUALIFIER | STAR | AMPERSAND | AND) || is_identifier(next));
-        is_plain.then(|| Name { symbol, arguments: (end > index + 1).then(|| index + 2..end - 1) })
+        is_plain.then(|| Name { symbol, token: index, arguments: (end > index + 1).then(|| index + 2..end - 1) })
     }
 
     fn is_parameter(&self, name: Symbol, declaration: &Declaration) -> bool {
