@@ -25,11 +25,15 @@ impl Stamp {
         Self::read(ClockId::RealtimeCoarse)
     }
 
-    /// Waits for the clock's next tick, so that every earlier write is stamped before the result and no later one is.
-    pub fn next_tick() -> Self {
-        let now = Self::read(ClockId::Realtime);
+    /// No write so far has a later stamp.
+    pub fn exact() -> Self {
+        Self::read(ClockId::Realtime)
+    }
+
+    /// Waits until the clock has ticked since this time. Writes up to then are stamped before the result, and none to come is.
+    pub fn next_tick(self) -> Self {
         for _ in 0..40 {
-            if Self::now() > now {
+            if Self::now() > self {
                 break;
             }
             std::thread::sleep(Duration::from_micros(500));

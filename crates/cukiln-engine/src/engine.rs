@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use cukiln_disk::{Found, Signature, journal};
+use cukiln_disk::{Found, Signature, Stamp, journal};
 use rustc_hash::FxHashMap;
 
 use crate::children::Children;
@@ -96,9 +96,18 @@ impl Engine {
         Ok(Self { attached, store, files: Files::new(), memo, slots: Slots::new(jobs)?, children, listener, in_flight })
     }
 
+    pub fn cores(&self) -> usize {
+        self.slots.count
+    }
+
     /// How many tasks to have under way. A task is not always using a core, and most may be waiting for a server.
     pub fn width(&self) -> usize {
-        (2 * self.slots.count - 1).max(if self.has_remote() { TASKS_WITH_A_SERVER } else { 0 })
+        (2 * self.cores() - 1).max(if self.has_remote() { TASKS_WITH_A_SERVER } else { 0 })
+    }
+
+    /// Spares each step a wait for the clock's next tick. A result that reads a file written later may not be stored.
+    pub fn expect_no_new_inputs(&self) {
+        self.files.inputs_written_by.get_or_init(Stamp::exact);
     }
 
     pub fn store(&self) -> &Store {

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Mutex, RwLock};
+use std::sync::{Mutex, OnceLock, RwLock};
 
 use cukiln_disk::{Found, Signature, Stamp, journal};
 use rustc_hash::FxHashMap;
@@ -21,6 +21,8 @@ pub struct Files {
     pub working_directory: PathBuf,
     /// No snapshot is older than this.
     pub opened: Stamp,
+    /// Absent if this process may still write files that its steps read.
+    pub inputs_written_by: OnceLock<Stamp>,
     pub digests: Table<Signature, Digest>,
     /// Files that the next build will ask about.
     expected: Mutex<Vec<PathBuf>>,
@@ -33,9 +35,9 @@ pub struct Files {
 
 impl Files {
     pub fn new() -> Self {
-        let (digests, expected, snapshots, writes, verdicts) = Default::default();
+        let (inputs_written_by, digests, expected, snapshots, writes, verdicts) = Default::default();
         let (working_directory, opened) = (std::env::current_dir().unwrap_or_default(), Stamp::now());
-        Self { working_directory, opened, digests, expected, snapshots, writes, verdicts }
+        Self { working_directory, opened, inputs_written_by, digests, expected, snapshots, writes, verdicts }
     }
 
     pub fn is_outside(&self, path: &Path) -> bool {

@@ -119,7 +119,8 @@ pub struct Observer<'e> {
 impl<'e> Observer<'e> {
     pub(crate) fn start(engine: &'e Engine) -> Self {
         let (observations, path) = Default::default();
-        Self { engine, started: Stamp::next_tick(), observations, path, repeatable: true }
+        let started = engine.files.inputs_written_by.get().copied().unwrap_or_else(Stamp::exact).next_tick();
+        Self { engine, started, observations, path, repeatable: true }
     }
 
     pub(crate) fn finish(mut self) -> Option<Observations> {

@@ -1,5 +1,7 @@
 //! The library declarations that the compilers have been seen to accept.
 
+use std::sync::{Condvar, Mutex};
+
 use cukiln_engine::{Digest, Engine, Key, STEP_DIR};
 use cukiln_slice::Unproven;
 
@@ -10,10 +12,24 @@ const UNKEYED_FLAG_PREFIXES: [&str; 7] = ["-D", "-U", "-I", "-iquote", "-isystem
 /// Beyond this many, the declarations of old toolkits and configurations are forgotten.
 const MOST_PROVEN: usize = 200_000;
 
+static PIONEERS: Mutex<usize> = Mutex::new(0);
+static PIONEER_ENDED: Condvar = Condvar::new();
+
 /// The hashes of the declarations that some tools, under certain flags, have accepted in silence.
 pub struct Proofs {
     key: Digest,
     sorted: Vec<u64>,
+    _pioneer: Option<Pioneer>,
+}
+
+/// A compile that began with nothing proven. One for each core keeps the machine busy, so the rest wait for their proofs.
+struct Pioneer;
+
+impl Drop for Pioneer {
+    fn drop(&mut self) {
+        *PIONEERS.lock().unwrap() -= 1;
+        PIONEER_ENDED.notify_all();
+    }
 }
 
 impl Proofs {
@@ -35,7 +51,19 @@ impl Proofs {
             }
         }
         let key = key.finish();
-        Self { key, sorted: engine.store().read(&key).unwrap_or_default() }
+        let mut pioneers = PIONEERS.lock().unwrap();
+        loop {
+            let sorted: Vec<u64> = engine.store().read(&key).unwrap_or_default();
+            // A compile that waits for a server leaves its core idle.
+            if !sorted.is_empty() || engine.has_remote() {
+                return Self { key, sorted, _pioneer: None };
+            }
+            if *pioneers < engine.cores() {
+                *pioneers += 1;
+                return Self { key, sorted, _pioneer: Some(Pioneer) };
+            }
+            pioneers = PIONEER_ENDED.wait(pioneers).unwrap();
+        }
     }
 
     pub fn holds(&self, hash: u64) -> bool {

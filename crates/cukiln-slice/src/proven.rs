@@ -71,9 +71,14 @@ fn slice(
     if specialises_for_library_types(&source, &unit.items) {
         return None;
     }
-    emitters::pin(&source, &mut unit.items, options.relocatable);
     let unproven = pin_unproven(&source, &mut unit.items, is_proven);
     let mut slice = ProvenSlice { unproven, ..ProvenSlice::default() };
+    let pays = |dropped: usize| dropped * WORTHWHILE_SHARE > source.symbols.len();
+    let proven = unit.items.iter().filter(|it| it.origin != Origin::User && it.parent.is_none() && !it.is_unproven);
+    if !pays(proven.map(|item| item.tokens.len()).sum()) {
+        return Some((None, slice));
+    }
+    emitters::pin(&source, &mut unit.items, options.relocatable);
     let (mut hidden, mut traps) = (vec![false; source.symbols.len()], Vec::new());
     let is_proven = |item: &&Item| !item.is_unproven;
     match host {
@@ -93,7 +98,7 @@ fn slice(
     }
     let kept = reach::kept_tokens(&source, &unit.items, hidden, host.map_or(b"", |host| host.later_text));
     drop(unit);
-    slice.drops_some = kept.iter().filter(|kept| !**kept).count() * WORTHWHILE_SHARE > kept.len();
+    slice.drops_some = pays(kept.iter().filter(|kept| !**kept).count());
     Some((slice.drops_some.then(|| emit::emit(&source, &kept, &traps)), slice))
 }
 

@@ -96,6 +96,7 @@ impl<'a> Launch<'a> {
             }
         };
         let engine = session::start_engine(&session::cache_directory()?, jobs, log, &[])?;
+        engine.expect_no_new_inputs();
         let nvcc = Nvcc {
             engine: &engine,
             program: program.to_owned(),

@@ -76,7 +76,7 @@ impl Pipeline<'_> {
                 && self.flag_that_records_the_stub_of(cicc).is_none()
         };
         let is_wanted = self.has_host_pass() && self.plan.with_role(Role::Cicc).any(takes_a_slice);
-        let libraries = self.libraries.as_ref().filter(|_| is_wanted);
+        let libraries = self.libraries.as_ref().filter(|_| is_wanted && !self.has_unconfirmable_warning());
         let slice_into = |result: &mut StepResult, text: &[u8]| {
             let Some(libraries) = libraries else { return Ok(()) };
             let bodies = self.library_bodies_for(index, libraries, &result.files_read)?;

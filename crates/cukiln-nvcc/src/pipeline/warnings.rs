@@ -19,8 +19,7 @@ impl Pipeline<'_> {
         let Some((step, slice)) = self.sliced_step(index) else { return Ok(None) };
         let run =
             |step: &Step| SlicedRun { pipeline: self, command: &self.plan.commands[index], step, slice }.outcome();
-        let host_pass = self.plan.index_of(Role::Cudafe).and_then(|index| self.outcome_of(index));
-        let mut last = host_pass.cloned().unwrap_or_default();
+        let mut last = self.outcome_of_cudafe().cloned().unwrap_or_default();
         if last.is_clean() {
             // A server keeps no failure, and one on a worker is run again here.
             let stop = Vec::from_iter((!self.engine.has_remote()).then(|| STOP_AT_WARNINGS.into()));
@@ -40,15 +39,32 @@ impl Pipeline<'_> {
                 return Ok(Some(last));
             }
         }
-        self.note_unsliced(&format!("only the whole input can confirm this: {}", first_error(&last)));
+        self.note_unconfirmed(&last);
         Ok(None)
+    }
+
+    /// Whether it is known already that [`Self::run_on_slice`] would be of no use.
+    pub(super) fn has_unconfirmable_warning(&self) -> bool {
+        let warned = self.outcome_of_cudafe().filter(|it| !it.is_clean() && !self.is_worth_confirming(it));
+        warned.inspect(|outcome| self.note_unconfirmed(outcome)).is_some()
+    }
+
+    fn outcome_of_cudafe(&self) -> Option<&Outcome> {
+        self.outcome_of(self.plan.index_of(Role::Cudafe)?)
+    }
+
+    fn note_unconfirmed(&self, outcome: &Outcome) {
+        self.note_unsliced(&format!("only the whole input can confirm this: {}", first_error(outcome)));
+    }
+
+    /// For one architecture, two more runs of the front end would cost more than the slice saves.
+    fn is_worth_confirming(&self, so_far: &Outcome) -> bool {
+        self.plan.with_role(Role::Cicc).count() > 1 && !so_far.messages().contains(TRUE_ERROR)
     }
 
     /// The first architecture's cicc, if its slice draws the warnings of its whole input. So the others' likely do.
     fn witness(&self, so_far: &Outcome) -> Result<Option<usize>> {
-        // For one architecture, two more runs of the front end would cost more than the slice saves.
-        let is_worth_asking = self.plan.with_role(Role::Cicc).count() > 1 && !so_far.messages().contains(TRUE_ERROR);
-        let first = self.plan.index_of(Role::Cicc).filter(|_| is_worth_asking);
+        let first = self.plan.index_of(Role::Cicc).filter(|_| self.is_worth_confirming(so_far));
         let Some((first, (sliced, _))) = first.and_then(|first| Some((first, self.sliced_step(first)?))) else {
             return Ok(None);
         };
