@@ -68,8 +68,9 @@ pub fn slice(text: &[u8], options: &Options, wanted: LibraryBodies) -> Option<Ve
     let mut unit = items::parse(&source);
     emitters::pin(&source, &mut unit.items, options.relocatable);
     let mut hidden = bodies::of_the_system_libraries(&source, &unit, options, wanted);
+    let traps = if hidden.contains(&true) { Vec::new() } else { precompiled::set_traps(&source, &unit, &mut hidden) };
     tables::hide_from_the_device(&source, unit.items.iter(), &mut hidden);
     let kept = reach::kept_tokens(&source, &unit.items, hidden, b"");
     drop(unit);
-    Some(emit::emit(&source, &kept, &[]))
+    Some(emit::emit(&source, &kept, &traps))
 }

@@ -95,6 +95,66 @@ fn members_go_unless_they_shape_the_class() {
 }
 
 #[test]
+fn a_member_and_its_namesake_in_a_namespace_are_told_apart() {
+    let library = |member: &str, free: &str| {
+        format!(
+            "namespace std {{ struct C {{ void swap(int {member}); }}; inline void C::swap(int {member}) {{}} void swap(char {free}); }}\n\
+            namespace alias = std; constexpr int by_class() {{ C::swap(1); }} constexpr int by_alias() {{ alias::swap(1); }}\n\
+            constexpr int at_the_top() {{ return ::swap(1); }}"
+        )
+    };
+    for (body, member, free) in [
+        ("c.swap(1);", "KEEP1", "DROP"),
+        ("(&c)->swap(1);", "KEEP1", "DROP"),
+        ("by_class();", "KEEP1", "DROP"),
+        ("std::swap(1);", "DROP", "KEEP2"),
+        ("int swap = 1;", "DROP", "KEEP2"),
+        ("c.swap < 1;", "KEEP1", "KEEP2"),
+        ("by_alias();", "KEEP1", "KEEP2"),
+        ("at_the_top();", "KEEP1", "KEEP2"),
+        ("struct D : std::C { D() { swap(1); } };", "KEEP1", "KEEP2"),
+    ] {
+        check(&library(member, free), &format!("void f(std::C c) {{ {body} }}"));
+    }
+}
+
+#[test]
+fn an_extern_template_waits_only_for_the_templates_that_it_names() {
+    let library = "template <class T> struct S { template <class U> void put(U); }; template <class T> struct Rare {};\n\
+        typedef S<char> unnamed; extern template void unnamed::put(int KEEP); extern template void unnamed::put(Rare<int> DROP);";
+    check(library, "void f(S<char> s) { s.put(1); }");
+}
+
+#[test]
+fn a_precompiled_body_becomes_a_trap_unless_the_user_names_its_class() {
+    let library = "template <class C> struct stream { void put(); void get(); }; typedef stream<char> out;\n\
+        template <class C> void stream<C>::put()\n{\nPRECOMPILED;\n}\n\
+        template <class C> inline void stream<C>::get()\n{\nINLINE;\n}\n\
+        template <class C> void operator<<(stream<C>&, C)\n{\nFREE;\n}\nextern template class stream<char>;";
+    let sliced = |class: &str| {
+        let text = with_header("system.h", library, &format!("void f({class} s) {{ s.put(); s.get(); }}"));
+        let slice = String::from_utf8(slice(text.as_bytes(), &options(false), LibraryBodies::Always).unwrap()).unwrap();
+        ["{ C::__hidden_by_cukiln;\n", "PRECOMPILED", "INLINE", "FREE"].map(|part| slice.contains(part))
+    };
+    assert_eq!(sliced("out"), [true, false, true, true]);
+    assert_eq!(sliced("stream<long>"), [false, true, true, true]);
+}
+
+#[test]
+fn a_device_pass_loses_only_the_numbers_of_the_toolkits_plain_host_tables() {
+    let is_emptied = |header: &str, head: &str, last: &str| {
+        let table = format!("{head} = {{ {} {last} }};", "77, ".repeat(600));
+        !sliced_text(&with_header(header, &table, ""), false).unwrap().contains("77")
+    };
+    assert!(is_emptied("toolkit.h", "inline int table[601]", "1"));
+    assert!(!is_emptied("toolkit.h", "inline int table[601]", "f()"));
+    assert!(!is_emptied("user.h", "inline int table[601]", "1"));
+    for head in ["int table[]", "const int table[601]", "__attribute__((device)) int table[601]", "C table[601]"] {
+        assert!(!is_emptied("toolkit.h", head, "1"), "{head}");
+    }
+}
+
+#[test]
 fn a_system_function_loses_its_body_unless_the_device_may_need_it() {
     let library =
         "inline int f() { DROP; } constexpr int g() { KEEP1; } inline auto h() { KEEP2; } inline int i() { KEEP3; }";

@@ -140,7 +140,7 @@ impl Pipeline<'_> {
         Ok(match outcome.outputs.get(RESULT).map(Artifact::read).transpose()? {
             None => Err(format!("the host compiler said: {}", first_error(&outcome))),
             Some(object) if sliced.slice.may_have_changed(&object) => {
-                Err("the object has symbols that unused code can move".into())
+                Err("the object has symbols that dropped code can change".into())
             }
             Some(_) => Ok(outcome),
         })

@@ -67,6 +67,25 @@ fn a_sliced_host_pass_emits_templates_in_nvccs_order() {
 }
 
 #[test]
+fn code_that_needs_a_hidden_stream_body_or_table_gets_the_whole_input() {
+    let mut project = Project::new("hidden-parts");
+    project.use_own_copy_of_toolkit();
+    let table = |head: &str| format!("{head}[600] = {{\n{}}};\n", "7, ".repeat(600));
+    project.write("../toolkit/include/cuda_tables.h", table("inline int on_host") + &table("__device__ int on_device"));
+    let streams = "#include <iostream>\n#include <iterator>\n\
+        void f(std::istream_iterator<int, CHOICE>& it) { std::cout << *++it << 1.5 << std::endl; }\n";
+    let tables = "#include <cuda_tables.h>\n__global__ void k(int* p) { *p = on_device[*p]; }\nint f(int i) { return CHOICE; }\n";
+    for (source, choices) in [(streams, ["char", "char16_t"]), (tables, ["i", "on_host[i]"])] {
+        prove_headers(&project, source, "-O2");
+        for (choice, falls_back) in choices.into_iter().zip([false, true]) {
+            project.write("k.cu", source.replace("CHOICE", choice));
+            let run = project.assert_same_as_nvcc(&["-O2", "-c", "k.cu"], &["k.o"]).ok();
+            assert_eq!(run.noted("host pass saw everything"), falls_back, "{choice}: {run:#?}");
+        }
+    }
+}
+
+#[test]
 fn debug_strings_keep_their_order_at_the_count_where_gccs_table_grows() {
     let includes = "#include <iostream>\n#include <map>\n#include <vector>\n";
     let project = Project::new("debug-strings");
