@@ -38,6 +38,9 @@ pub fn reason_not_to_slice(plan: &Plan, compiler: &HostCompiler) -> Option<Strin
     if plan.with_role(Role::HostCompile).any(has_debug_information) && !has_known_variables(plan) {
         return Some("`-g1` has been checked only for C++14 and C++17, with GCC 11 to 15".into());
     }
+    if plan.with_role(Role::Cudafe).any(|it| it.has("--c++20")) && !plan.with_role(Role::HostCompile).all(optimises) {
+        return Some("unused C++20 code moves the functions that an unoptimised object holds".into());
+    }
     let matches =
         |flag: &str, known: &str| known.strip_suffix('*').map_or(flag == known, |prefix| flag.starts_with(prefix));
     let mut flags =

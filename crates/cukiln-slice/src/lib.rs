@@ -8,6 +8,7 @@
 
 mod bodies;
 mod callbacks;
+mod constants;
 mod conversions;
 mod debug_strings;
 mod declaration;

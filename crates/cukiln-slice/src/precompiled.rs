@@ -30,8 +30,10 @@ pub fn set_traps(source: &Source, unit: &Unit, hidden: &mut [bool]) -> Vec<(usiz
         let (item, brace) = (&unit.items[body.item], body.tokens.start - 1);
         let is_member = item.qualifier.is_some_and(|class| is_precompiled[class as usize]);
         let can_go = item.is_function && item.origin == Origin::System && !item.pinned && !item.is_inline;
-        let parameter =
-            first_type_parameter(source, item).filter(|_| is_member && can_go && source.ends_line(brace))?;
+        if !is_member || !can_go || !source.ends_line(brace) {
+            return None;
+        }
+        let parameter = first_type_parameter(source, item)?;
         hidden[body.tokens.clone()].fill(true);
         Some((brace, [b"{ ", source.names.spelling(parameter), b"::__hidden_by_cukiln;"].concat()))
     };

@@ -10,7 +10,9 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::items::Item;
 use crate::lex::{LineKind, Source};
 use crate::names::*;
-use crate::{Options, Origin, debug_strings, emit, emitters, host_object, items, lex, precompiled, reach, tables};
+use crate::{
+    Options, Origin, constants, debug_strings, emit, emitters, host_object, items, lex, precompiled, reach, tables,
+};
 
 /// A slice that drops less than one token in this many saves too little to risk compiling twice.
 const WORTHWHILE_SHARE: usize = 10;
@@ -87,6 +89,7 @@ fn slice(
             slice.lacks_special_functions =
                 host.inlines && !host.describes_variables || !host_object::shares_with_special_functions(&source);
             host_object::pin(&source, &mut unit.items, slice.lacks_special_functions);
+            constants::pin(&source, &mut unit.items);
             if host.describes_variables {
                 debug_strings::pin(&source, &mut unit.items);
             }

@@ -67,6 +67,15 @@ fn a_sliced_host_pass_emits_templates_in_nvccs_order() {
 }
 
 #[test]
+fn a_function_that_an_unused_template_has_asked_for_keeps_its_place() {
+    let source = "#include <charconv>\n#include <fstream>\ntemplate <class T> T own(T n) { return n; }\n\
+        long f(long n) { return own(n) + std::min(n, 2L) + std::__countr_zero(int(n)) + std::__countr_zero(unsigned(n)); }\n";
+    let project = Project::with_files("constant-order", &[("k.cu", source)]);
+    prove_headers(&project, source, "");
+    assert!(!project.assert_same_as_nvcc(&["-c", "k.cu"], &["k.o"]).ok().noted("host pass saw everything"));
+}
+
+#[test]
 fn code_that_needs_a_hidden_stream_body_or_table_gets_the_whole_input() {
     let mut project = Project::new("hidden-parts");
     project.use_own_copy_of_toolkit();
