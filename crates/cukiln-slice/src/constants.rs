@@ -48,6 +48,7 @@ fn calls_for_a_constant(source: &Source, item: &Item, sign: usize, names: &[Name
     };
     names[source.at(function) as usize].is_constexpr_template
         && source.at(function + 1) == OPEN_PAREN
+        && !source.inside(function + 1).is_empty()
         && (item.tokens.start..sign.saturating_sub(1)).rev().find(|&index| !is_type(index)).is_some_and(is_constant)
         && source.inside(function + 1).all(has_known_type)
 }

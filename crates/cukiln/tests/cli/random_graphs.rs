@@ -126,6 +126,8 @@ impl Graph {
             let sources =
                 format!("srcs = ['n{index}.cu'{}]", if node.has_unused_member { ", 'unused.cu'" } else { "" });
             let sources = format!("{sources}, archs = ['{}_90']", if node.uses_lto { "lto" } else { "sm" });
+            // Its headers take half the time, and linking does not depend on the standard.
+            let sources = format!("{sources}, copts = ['-std=c++14']");
             let start = match node.rule {
                 _ if node.prebuilt && imports_prebuilt => {
                     format!("cc_import(static_library = 'prebuilt{index}.a', alwayslink = {alwayslink}")

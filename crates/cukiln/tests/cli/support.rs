@@ -13,6 +13,21 @@ pub const CUKILN: &str = env!("CARGO_BIN_EXE_cukiln");
 pub static TOOLKIT: LazyLock<PathBuf> =
     LazyLock::new(|| std::env::var_os("CUKILN_TEST_TOOLKIT").map_or_else(|| install("13.0"), PathBuf::from));
 
+/// A store's entries after an empty source has been compiled with the usual flags: the tools are hashed and the headers
+/// proven. A project starts with a copy, as a user's second compile does, which is twice as fast and takes more shortcuts.
+static WARM_ENTRIES: LazyLock<PathBuf> = LazyLock::new(|| {
+    let project = Project::with_empty_cache("warm-up");
+    let build = "load('@rules_cuda//cuda:defs.bzl', 'cuda_library')\n\
+        cuda_library(name = 'whole', srcs = ['empty.cu'])\ncuda_library(name = 'rdc', srcs = ['empty.cu'], rdc = True)\n\
+        cuda_library(name = 'cpp14', srcs = ['empty.cu'], rdc = True, copts = ['-std=c++14'])";
+    project.write("BUILD", build);
+    project.write("empty.cu", "#include <cstdio>\n");
+    for command in ["build //...", "nvcc -c empty.cu", "nvcc -O2 -c empty.cu"] {
+        project.cukiln(command).ok();
+    }
+    project.outside.join("cache/v1/entries")
+});
+
 pub fn install(arguments: &str) -> PathBuf {
     printed_path(Command::new(CUKILN).args(["toolkit", "install"]).args(arguments.split(' ')))
 }
@@ -60,6 +75,13 @@ pub struct Run {
 impl Project {
     /// The directory stays after the test, to be looked at.
     pub fn new(name: &str) -> Self {
+        let project = Self::with_empty_cache(name);
+        let copy = "mkdir ../cache && mkdir -m 700 ../cache/v1 && cp -r \"$0\" ../cache/v1";
+        project.run("sh", &["-c", copy, WARM_ENTRIES.to_str().unwrap()]).ok();
+        project
+    }
+
+    pub fn with_empty_cache(name: &str) -> Self {
         let outside = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
         let _ = std::fs::remove_dir_all(&outside);
         let env = [
