@@ -208,7 +208,7 @@ impl Build {
             timings::write(&spans, execution.objects())?;
             terminal.line(&format!("Timings: {}, and {} for a trace viewer", timings::PAGE, timings::TRACE));
         }
-        terminal.close(if errors.is_empty() { "Built" } else { "Failed" });
+        terminal.close(errors.is_empty());
         let exit = match self.goal {
             Goal::Test if errors.is_empty() || options.keep_going => {
                 let programs = built.iter().filter_map(|id| Some((*id, tests.get(id)?)));

@@ -85,10 +85,13 @@ impl Terminal {
         self.state.lock().unwrap().spans.take()
     }
 
-    /// Prints the closing lines, the last of which starts with `verdict`.
-    pub fn close(&self, verdict: &str) {
+    /// Prints the closing lines. After a failure the notes would repeat its errors.
+    pub fn close(&self, succeeded: bool) {
         let summary = &self.state.lock().unwrap().summary;
-        self.print(&summary.notes());
+        if succeeded {
+            self.print(&summary.notes());
+        }
+        let verdict = if succeeded { "Built" } else { "Failed" };
         self.transcript.lock().unwrap().1 = Some(summary.reused);
         self.show(&format!("{verdict} {}\n", summary.counts(self.started.elapsed())));
     }
@@ -103,7 +106,7 @@ impl Terminal {
         self.log.hear(Event::Note { subject: "the build", text: "nothing that it looked at has changed" });
         self.show(&text);
         self.state.lock().unwrap().summary.reused = reused;
-        self.close("Built");
+        self.close(true);
     }
 
     fn explain(&self, event: Event) {

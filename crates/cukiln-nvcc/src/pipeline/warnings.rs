@@ -54,7 +54,8 @@ impl Pipeline<'_> {
     }
 
     fn note_unconfirmed(&self, outcome: &Outcome) {
-        self.note_unsliced(&format!("only the whole input can confirm this: {}", first_error(outcome)));
+        let what = if outcome.messages().contains(TRUE_ERROR) { first_error(outcome) } else { "a warning".into() };
+        self.note_unsliced(&format!("only the whole input can confirm {what}"));
     }
 
     /// For one architecture, two more runs of the front end would cost more than the slice saves.
