@@ -10,6 +10,8 @@ use crate::idle::at_most_running;
 
 /// A core must be idle at two looks this far apart, since a build tool leaves it so for a moment between two jobs.
 const IDLE_POLL: Duration = Duration::from_millis(5);
+/// The same holds for a token. Ninja puts one back between two jobs, and if it is gone, waits for another job to end.
+const TOKEN_POLL: Duration = Duration::from_millis(20);
 
 pub enum Jobs {
     Count(usize),
@@ -23,9 +25,10 @@ pub(crate) struct Slots {
     /// The most that can be in use at once, as far as is known.
     pub count: usize,
     state: Arc<Mutex<State>>,
-    token_requests: Option<jobserver::HelperThread>,
-    /// Present if idle cores are borrowed.
-    idle_requests: Option<mpsc::Sender<()>>,
+    _token_taker: Option<Arc<jobserver::HelperThread>>,
+    /// Wakes the thread that looks for a slot to borrow.
+    requests: Option<mpsc::Sender<()>>,
+    borrows_idle_cores: bool,
 }
 
 #[derive(Default)]
@@ -55,7 +58,7 @@ pub(crate) struct Slot<'s>(&'s Slots);
 impl Drop for Slot<'_> {
     fn drop(&mut self) {
         let mut state = self.0.state.lock().unwrap();
-        let is_borrowed = self.0.idle_requests.is_some() && !state.tokens.is_empty();
+        let is_borrowed = self.0.borrows_idle_cores && !state.tokens.is_empty();
         // A core that something else has begun to use is not passed on to the next step.
         match is_borrowed && !at_most_running(self.0.count) {
             true => drop(state.tokens.pop()),
@@ -67,32 +70,31 @@ impl Drop for Slot<'_> {
 impl Slots {
     pub fn new(jobs: Jobs) -> io::Result<Self> {
         let state = Arc::new(Mutex::new(State { free: 1, ..State::default() }));
-        let (mut token_requests, mut idle_requests) = (None, None);
+        let (mut token_taker, mut requests) = (None, None);
         let count = match jobs {
             Jobs::Count(count) | Jobs::Idle(count) => count.max(1),
             Jobs::Jobserver(_) => std::thread::available_parallelism().map_or(1, usize::from),
         };
+        let (borrows_idle_cores, watched) = (matches!(jobs, Jobs::Idle(_)), Arc::downgrade(&state));
         match jobs {
             Jobs::Count(_) => state.lock().unwrap().free = count,
             Jobs::Idle(_) if count == 1 => {}
-            Jobs::Idle(_) => {
-                let ((sender, requests), state) = (mpsc::channel(), Arc::downgrade(&state));
-                std::thread::Builder::new()
-                    .spawn(move || requests.iter().for_each(|()| lend_idle_cores(&state, count)))?;
-                idle_requests = Some(sender);
-            }
+            Jobs::Idle(_) => requests = Some(on_each_request(move || lend_idle_cores(&watched, count))?),
             Jobs::Jobserver(client) => {
                 let state = state.clone();
-                token_requests = Some(client.into_helper_thread(move |token| {
+                let taker = Arc::new(client.clone().into_helper_thread(move |token| {
                     if let Ok(token) = token {
                         let mut state = state.lock().unwrap();
                         state.tokens.push(Some(token));
                         state.release();
                     }
                 })?);
+                let weak_taker = Arc::downgrade(&taker);
+                requests = Some(on_each_request(move || take_spare_tokens(&watched, &client, &weak_taker))?);
+                token_taker = Some(taker);
             }
         }
-        Ok(Self { count, state, token_requests, idle_requests })
+        Ok(Self { count, state, _token_taker: token_taker, requests, borrows_idle_cores })
     }
 
     pub fn acquire(&self, priority: u32) -> Slot<'_> {
@@ -107,12 +109,27 @@ impl Slots {
         state.queue.push((priority, Reverse(ticket)));
         state.wakers.insert(ticket, waker);
         drop(state);
-        if let Some(helper) = &self.token_requests {
-            helper.request_token();
-        }
-        self.idle_requests.iter().for_each(|requests| requests.send(()).unwrap_or_default());
+        self.requests.iter().for_each(|requests| requests.send(()).unwrap_or_default());
         woken.recv().expect("a waker is dropped only after it has sent");
         Slot(self)
+    }
+}
+
+fn on_each_request(work: impl Fn() + Send + 'static) -> io::Result<mpsc::Sender<()>> {
+    let (sender, requests) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || requests.iter().for_each(|()| work()))?;
+    Ok(sender)
+}
+
+/// Returns when no step is waiting. Tokens that are there at the first look have most likely been there for long.
+fn take_spare_tokens(state: &Weak<Mutex<State>>, client: &jobserver::Client, taker: &Weak<jobserver::HelperThread>) {
+    let mut seen_before = usize::MAX;
+    while let Some(waiting @ 1..) = state.upgrade().map(|state| state.lock().unwrap().queue.len()) {
+        let seen = client.available().unwrap_or(waiting);
+        let spare = seen.min(seen_before).min(waiting);
+        taker.upgrade().into_iter().for_each(|taker| (0..spare).for_each(|_| taker.request_token()));
+        seen_before = seen - spare;
+        std::thread::sleep(TOKEN_POLL);
     }
 }
 
