@@ -12,16 +12,16 @@ use crate::names::*;
 struct Name {
     is_constexpr_template: bool,
     /// At namespace scope, and no template.
-    is_plain_alias: bool,
+    is_plain_type: bool,
 }
 
 pub fn pin(source: &Source, items: &mut [Item]) {
     let mut names = vec![Name::default(); source.names.count()];
     for item in items.iter().filter(|item| item.origin == Origin::System && item.parent.is_none()) {
-        let is_constexpr = || item.head().any(|index| is_constexpr_at(source, index));
+        let is_constexpr = || item.head().any(|index| source.is_constexpr(index));
         for &name in &item.names {
             names[name as usize].is_constexpr_template |= item.is_function && item.in_template && is_constexpr();
-            names[name as usize].is_plain_alias |= !(item.in_template || item.is_function || item.is_variable);
+            names[name as usize].is_plain_type |= !(item.in_template || item.is_function || item.is_variable);
         }
     }
     for id in 0..items.len() {
@@ -33,15 +33,11 @@ pub fn pin(source: &Source, items: &mut [Item]) {
     }
 }
 
-fn is_constexpr_at(source: &Source, index: usize) -> bool {
-    source.at(index) == INLINE && source.spells(index, "constexpr")
-}
-
 /// Whether `= std::f(a, b)` stands here, for a constant, with every type in it known already.
 fn calls_for_a_constant(source: &Source, item: &Item, sign: usize, names: &[Name]) -> bool {
     let function = if source.at(sign + 2) == SCOPE { sign + 3 } else { sign + 1 };
-    let is_type = |index: usize| source.at(index) == BUILTIN_TYPE || names[source.at(index) as usize].is_plain_alias;
-    let is_constant = |index: usize| source.at(index) == QUALIFIER || is_constexpr_at(source, index);
+    let is_type = |index: usize| source.at(index) == BUILTIN_TYPE || names[source.at(index) as usize].is_plain_type;
+    let is_constant = |index: usize| source.at(index) == QUALIFIER || source.is_constexpr(index);
     let has_known_type = |argument: usize| {
         let is_its_declaration = |index: usize| source.at(index + 1) == source.at(argument) && is_type(index);
         !is_identifier(source.at(argument)) || (item.tokens.start..sign).any(is_its_declaration)

@@ -47,6 +47,10 @@ impl Source<'_> {
         self.at(index) == BUILTIN_TYPE && self.spells(index, "auto")
     }
 
+    pub fn is_constexpr(&self, index: usize) -> bool {
+        self.at(index) == INLINE && self.spells(index, "constexpr")
+    }
+
     pub fn text_of(&self, tokens: Range<usize>) -> &[u8] {
         let last = tokens.end - 1;
         &self.text[self.starts[tokens.start] as usize..self.starts[last] as usize + self.spelling_at(last).len()]
@@ -188,7 +192,7 @@ impl Source<'_> {
         let head = function.start..function.clone().find(|&index| self.at(index) == OPEN_BRACE).unwrap_or(function.end);
         self.has_attribute(head.clone(), DEVICE)
             && !self.has_attribute(head.clone(), HOST)
-            && !head.into_iter().any(|index| self.spells(index, "constexpr"))
+            && !head.into_iter().any(|index| self.is_constexpr(index))
     }
 
     /// Whether the tokens define a class.

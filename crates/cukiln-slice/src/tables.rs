@@ -45,7 +45,7 @@ fn tables<'i>(
         let brace = item.tokens.clone().find(|&index| source.at(index) == OPEN_BRACE)?;
         let is_in_the_way = |index: usize| {
             matches!(source.at(index), QUALIFIER | MANAGED)
-                || source.spells(index, "constexpr")
+                || source.is_constexpr(index)
                 || source.at(index) == OPEN_BRACKET && source.at(index + 1) == CLOSE_BRACKET
         };
         let name = item.name_token?;

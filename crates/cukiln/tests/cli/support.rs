@@ -81,7 +81,7 @@ impl Project {
         project
     }
 
-    pub fn with_empty_cache(name: &str) -> Self {
+    fn with_empty_cache(name: &str) -> Self {
         let outside = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
         let _ = std::fs::remove_dir_all(&outside);
         let env = [
