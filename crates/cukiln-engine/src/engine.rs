@@ -100,6 +100,10 @@ impl Engine {
         self.slots.count
     }
 
+    pub fn idle_cores(&self) -> usize {
+        self.slots.idle()
+    }
+
     /// How many tasks to have under way. A task is not always using a core, and most may be waiting for a server.
     pub fn width(&self) -> usize {
         (2 * self.cores() - 1).max(if self.has_remote() { TASKS_WITH_A_SERVER } else { 0 })

@@ -2,8 +2,11 @@
 
 /// Whether at most `limit` threads on the whole machine want a core right now, the caller among them.
 pub(crate) fn at_most_running(limit: usize) -> bool {
-    let report = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
-    running_threads(&report).is_some_and(|running| running <= limit)
+    running().is_some_and(|running| running <= limit)
+}
+
+pub(crate) fn running() -> Option<usize> {
+    running_threads(&std::fs::read_to_string("/proc/loadavg").ok()?)
 }
 
 fn running_threads(report: &str) -> Option<usize> {

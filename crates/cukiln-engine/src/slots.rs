@@ -6,13 +6,14 @@ use std::io;
 use std::sync::{Arc, Mutex, Weak, mpsc};
 use std::time::Duration;
 
-use crate::idle::at_most_running;
+use crate::idle::{at_most_running, running};
 
 /// A core must be idle at two looks this far apart, since a build tool leaves it so for a moment between two jobs.
 const IDLE_POLL: Duration = Duration::from_millis(5);
 /// The same holds for a token. Ninja puts one back between two jobs, and if it is gone, waits for another job to end.
 const TOKEN_POLL: Duration = Duration::from_millis(20);
 
+#[derive(Clone)]
 pub enum Jobs {
     Count(usize),
     /// One step, and one more for each token that Make or Cargo has to spare.
@@ -28,7 +29,7 @@ pub(crate) struct Slots {
     _token_taker: Option<Arc<jobserver::HelperThread>>,
     /// Wakes the thread that looks for a slot to borrow.
     requests: Option<mpsc::Sender<()>>,
-    borrows_idle_cores: bool,
+    jobs: Jobs,
 }
 
 #[derive(Default)]
@@ -58,7 +59,7 @@ pub(crate) struct Slot<'s>(&'s Slots);
 impl Drop for Slot<'_> {
     fn drop(&mut self) {
         let mut state = self.0.state.lock().unwrap();
-        let is_borrowed = self.0.borrows_idle_cores && !state.tokens.is_empty();
+        let is_borrowed = matches!(self.0.jobs, Jobs::Idle(_)) && !state.tokens.is_empty();
         // A core that something else has begun to use is not passed on to the next step.
         match is_borrowed && !at_most_running(self.0.count) {
             true => drop(state.tokens.pop()),
@@ -75,8 +76,8 @@ impl Slots {
             Jobs::Count(count) | Jobs::Idle(count) => count.max(1),
             Jobs::Jobserver(_) => std::thread::available_parallelism().map_or(1, usize::from),
         };
-        let (borrows_idle_cores, watched) = (matches!(jobs, Jobs::Idle(_)), Arc::downgrade(&state));
-        match jobs {
+        let watched = Arc::downgrade(&state);
+        match jobs.clone() {
             Jobs::Count(_) => state.lock().unwrap().free = count,
             Jobs::Idle(_) if count == 1 => {}
             Jobs::Idle(_) => requests = Some(on_each_request(move || lend_idle_cores(&watched, count))?),
@@ -94,7 +95,17 @@ impl Slots {
                 token_taker = Some(taker);
             }
         }
-        Ok(Self { count, state, _token_taker: token_taker, requests, borrows_idle_cores })
+        Ok(Self { count, state, _token_taker: token_taker, requests, jobs })
+    }
+
+    /// How many steps could start now.
+    pub fn idle(&self) -> usize {
+        let to_borrow = match &self.jobs {
+            Jobs::Count(_) => 0,
+            Jobs::Jobserver(client) => client.available().unwrap_or(0),
+            Jobs::Idle(_) => running().map_or(0, |running| self.count.saturating_sub(running)),
+        };
+        self.state.lock().unwrap().free + to_borrow
     }
 
     pub fn acquire(&self, priority: u32) -> Slot<'_> {

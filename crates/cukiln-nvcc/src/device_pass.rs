@@ -1,27 +1,11 @@
-//! When cicc may be given a slice of its input, and when one run of it serves several architectures.
+//! When cicc may be given a slice of its input.
 //!
-//! Both are allow-lists. They hold only what has been seen to give nvcc's own bytes.
+//! The lists hold only what has been seen to give nvcc's own bytes.
 
-use memchr::memmem;
-
-use crate::{Command, Plan, Role};
+use crate::{Plan, Role};
 
 /// Compiler versions, as major and minor, on which slicing has been checked.
 const SLICED_VERSIONS: &[[u32; 2]] = &[[12, 9], [13, 0], [13, 5]];
-
-/// For a compiler version, architectures for which cicc makes the same PTX from the same text.
-const SHARING_CLASSES: &[SharingClass] = &[
-    SharingClass { version: [13, 0], archs: &[80, 86, 87, 89], despite_launch_bounds: false },
-    SharingClass { version: [13, 0], archs: &[80, 87], despite_launch_bounds: true },
-    SharingClass { version: [13, 0], archs: &[100, 120], despite_launch_bounds: true },
-];
-
-struct SharingClass {
-    version: [u32; 2],
-    archs: &'static [u32],
-    /// cicc tunes a kernel with launch bounds to the occupancy of the architecture.
-    despite_launch_bounds: bool,
-}
 
 /// cicc's flags under which unused declarations leave no trace. A flag's value is not compared.
 const SLICEABLE_FLAGS: &str = "--c++11 --c++14 --c++17 --c++20 --static-host-stub --device-hidden-visibility \
@@ -45,42 +29,4 @@ pub fn reason_not_to_slice(plan: &Plan) -> Option<String> {
     let mut names = flags.map(|flag| flag.split_once('=').map_or(&**flag, |(name, _)| name));
     let unknown = names.find(|name| !SLICEABLE_FLAGS.split_whitespace().any(|known| known == *name));
     unknown.map(|flag| format!("of cicc's flag `{flag}`"))
-}
-
-/// What in a slice makes cicc's output depend on the architecture.
-#[derive(Clone, Copy, Default)]
-pub struct Sensitivity {
-    reflects: bool,
-    has_launch_bounds: bool,
-}
-
-impl Sensitivity {
-    pub fn of(slice: &[u8]) -> Self {
-        let has = |word: &str| memmem::find(slice, word.as_bytes()).is_some();
-        Self { reflects: has("__nvvm_reflect"), has_launch_bounds: has("launch_bounds") || has("maxnreg") }
-    }
-
-    /// Whether two runs of cicc on the same slice give the same PTX, but for its `.target` line.
-    pub fn allows_sharing(self, plan: &Plan, one: &Command, other: &Command) -> bool {
-        let (Some([major, minor, _]), Some(one), Some(other)) = (plan.version(), arch_number(one), arch_number(other))
-        else {
-            return false;
-        };
-        let holds_both = |class: &SharingClass| class.archs.contains(&one) && class.archs.contains(&other);
-        let applies = |class: &&SharingClass| {
-            class.version == [major, minor] && (class.despite_launch_bounds || !self.has_launch_bounds)
-        };
-        !self.reflects && SHARING_CLASSES.iter().filter(applies).any(holds_both)
-    }
-}
-
-/// `None` for an architecture with a suffix, which shares with no other.
-pub fn arch_number(cicc: &Command) -> Option<u32> {
-    cicc.arch()?.strip_prefix("compute_")?.parse().ok()
-}
-
-/// Replaces the first `from` in `text`. `None` if there is none.
-pub fn replace_first(text: &[u8], from: &str, to: &str) -> Option<Vec<u8>> {
-    let start = memmem::find(text, from.as_bytes())?;
-    Some([&text[..start], to.as_bytes(), &text[start + from.len()..]].concat())
 }

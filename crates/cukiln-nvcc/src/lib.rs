@@ -17,6 +17,7 @@ mod pipeline;
 mod plan;
 mod proofs;
 mod room;
+mod sharing;
 mod shell;
 mod source_stamps;
 mod stand_in;

@@ -21,6 +21,7 @@ mod lookup;
 mod names;
 mod outline;
 mod precompiled;
+mod printed;
 mod proven;
 mod reach;
 mod syntax;
@@ -28,6 +29,7 @@ mod tables;
 mod traces;
 mod waiting;
 
+pub use printed::replace_printed;
 pub use proven::{HostOptions, ProvenSlice, Sliced, Unproven, slice_for_host, slice_without_host_pass};
 
 pub use outline::{Changes, Outline, Spare};

@@ -1,23 +1,15 @@
-//! Runs cicc on a slice, once for all the architectures that can share it.
+//! Runs cicc on a slice.
 
-use anyhow::{Context, Result};
-use cukiln_engine::{Artifact, Outcome, Saving, Step};
+use anyhow::Result;
+use cukiln_engine::{Artifact, Outcome, Step};
 
 use super::Pipeline;
-
-use crate::device_pass::{Sensitivity, arch_number, replace_first};
+use super::share::Slice;
 use crate::host_pass::{ends_near_the_last_column, flag_that_records_the_stub, optimises};
 use crate::{Command, Role};
 
 impl Pipeline<'_> {
-    pub(super) fn partners_of(&self, cicc: &Command, sensitivity: Sensitivity) -> impl Iterator<Item = usize> {
-        (0..self.plan.commands.len()).filter(move |&index| {
-            let other = &self.plan.commands[index];
-            other.role == Role::Cicc && sensitivity.allows_sharing(self.plan, cicc, other)
-        })
-    }
-
-    pub(super) fn slice_for(&self, cicc: usize) -> Option<(&String, &(Artifact, Sensitivity))> {
+    pub(super) fn slice_for(&self, cicc: usize) -> Option<(&String, &Slice)> {
         let mut reads = self.plan.commands[cicc].reads.iter();
         reads.find_map(|name| Some((name, self.result_that_wrote(name)?.slice.as_ref()?)))
     }
@@ -38,21 +30,7 @@ impl Pipeline<'_> {
             self.engine.note(self.subject, &text);
             return Ok(None);
         }
-        let Some((_, (slice, sensitivity))) = self.slice_for(index) else { return Ok(None) };
-        // The lowest architecture leads, since whatever it accepts the others accept too.
-        let is_equal = |&other: &usize| self.slice_for(other).is_some_and(|(_, (it, _))| it.digest == slice.digest);
-        let partners = self.partners_of(command, *sensitivity).filter(is_equal);
-        let leader = partners.min_by_key(|&other| arch_number(&self.plan.commands[other])).unwrap_or(index);
-        let led = &self.plan.commands[leader];
-        let Some(mut outcome) = self.run_on_slice(leader)? else { return Ok(None) };
-        if leader != index {
-            self.engine.saved(
-                Saving::Shared,
-                &self.subject_of(command),
-                &format!("shares cicc with {}", led.arch().unwrap_or_default()),
-            );
-            outcome = self.retarget(&outcome, led, command)?;
-        }
+        let Some(outcome) = self.own_or_shared_run(index)? else { return Ok(None) };
         let is_unoptimised = self.compile_of_the_stub_of(command).is_some_and(|compile| !optimises(compile));
         let stub =
             command.file("--stub_file_name").and_then(|name| outcome.outputs.get(name)).filter(|_| is_unoptimised);
@@ -66,9 +44,9 @@ impl Pipeline<'_> {
     /// The step with its slice for input, and that input's place.
     pub(super) fn sliced_step(&self, index: usize) -> Option<(Step, usize)> {
         let (command, mut step) = (&self.plan.commands[index], self.step(index));
-        let (text_name, (slice, _)) = self.slice_for(index)?;
+        let (text_name, slice) = self.slice_for(index)?;
         let place = step.inputs.iter().position(|(name, _)| name == text_name)?;
-        step.inputs[place].1 = slice.clone();
+        step.inputs[place].1 = slice.text.clone();
         step.outputs =
             ["-o", "--stub_file_name"].iter().filter_map(|flag| command.file(flag)).map(str::to_owned).collect();
         Some((step, place))
@@ -100,31 +78,5 @@ impl Pipeline<'_> {
             proofs.add(self.engine, &slice.unproven, &outcome.messages());
         }
         Ok(outcome)
-    }
-
-    /// Turns the outputs of one run of cicc into those of another.
-    fn retarget(&self, outcome: &Outcome, from: &Command, to: &Command) -> Result<Outcome> {
-        let mut retargeted = Outcome { outputs: Default::default(), ..outcome.clone() };
-        let target_line = |cicc| format!("\n.target sm_{}\n", arch_number(cicc).unwrap_or_default());
-        for flag in ["-o", "--stub_file_name"] {
-            let (Some(old_name), Some(name)) = (from.file(flag), to.file(flag)) else { continue };
-            let text = outcome.outputs[old_name].read()?;
-            let text = match flag {
-                "-o" => {
-                    replace_first(&text, &target_line(from), &target_line(to)).context("cicc's PTX has no target")?
-                }
-                // The stub names itself in a line marker after each kernel.
-                _ => text.split_inclusive(|&byte| byte == b'\n').fold(Vec::new(), |mut stub, line| {
-                    stub.extend(
-                        replace_first(line, &format!("/{old_name}\""), &format!("/{name}\""))
-                            .as_deref()
-                            .unwrap_or(line),
-                    );
-                    stub
-                }),
-            };
-            retargeted.outputs.insert(name.to_owned(), self.engine.artifact(&text)?);
-        }
-        Ok(retargeted)
     }
 }

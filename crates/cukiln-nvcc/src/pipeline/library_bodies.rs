@@ -12,7 +12,6 @@ use rustc_hash::FxHashMap;
 
 use super::Pipeline;
 use super::warnings::NUMBERED_WARNING;
-use crate::device_pass::Sensitivity;
 use crate::libraries::Libraries;
 use crate::markers::FilesRead;
 use crate::{Role, Unsupported};
@@ -21,16 +20,10 @@ use crate::{Role, Unsupported};
 const HOST_WARNING: &str = "used but never defined";
 
 impl Pipeline<'_> {
-    fn ciccs(&self) -> impl Iterator<Item = usize> {
-        (0..self.plan.commands.len()).filter(|&index| self.plan.commands[index].role == Role::Cicc)
-    }
-
     /// One that reads its whole input anyway, or else the one that the fewest others could share a slice with.
     fn checker(&self) -> Option<usize> {
         self.ciccs().min_by_key(|&index| {
-            let cicc = &self.plan.commands[index];
-            let partners = self.partners_of(cicc, Sensitivity::default()).filter(|&other| other != index);
-            (self.flag_that_records_the_stub_of(cicc).is_none(), partners.count())
+            (self.flag_that_records_the_stub_of(&self.plan.commands[index]).is_none(), self.partners_of(index).count())
         })
     }
 
@@ -38,7 +31,7 @@ impl Pipeline<'_> {
     pub(super) fn checks_library_bodies(&self, pass: usize) -> bool {
         let takes_a_slice = |&index: &usize| self.flag_that_records_the_stub_of(&self.plan.commands[index]).is_none();
         self.checker().filter(takes_a_slice).is_some_and(|checker| {
-            let mut all = self.partners_of(&self.plan.commands[checker], Sensitivity::default()).chain([checker]);
+            let mut all = self.partners_of(checker).chain([checker]);
             all.any(|cicc| self.writers_for(&self.plan.commands[cicc]).any(|writer| writer == pass))
         })
     }

@@ -9,6 +9,7 @@ mod portable;
 mod preprocess;
 mod ptxas;
 mod reuse;
+mod share;
 mod warnings;
 
 use std::ffi::OsString;
@@ -23,7 +24,7 @@ use cukiln_toolkit::Toolkit;
 use rustc_hash::FxHashMap;
 
 use crate::arch_tests::ArchTests;
-use crate::device_pass::{Sensitivity, reason_not_to_slice};
+use crate::device_pass::reason_not_to_slice;
 use crate::host::{HostCompiler, check_flags, headers_of};
 use crate::includes::{IncludeGraph, SearchPath};
 use crate::libraries::Libraries;
@@ -60,6 +61,8 @@ pub struct Pipeline<'a> {
     /// For each command, the milliseconds of work that must follow it.
     remaining: Vec<u32>,
     delay: u32,
+    /// When the compile began, a core was idle for each run of cicc.
+    has_cores_for_all: bool,
     results: Vec<OnceLock<StepResult>>,
     preprocessed: Vec<Mutex<Option<StepResult>>>,
     arch_tests: Mutex<FxHashMap<OsString, ArchTests>>,
@@ -69,7 +72,7 @@ pub struct Pipeline<'a> {
 struct StepResult {
     outcome: Outcome,
     files_read: FilesRead,
-    slice: Option<(Artifact, Sensitivity)>,
+    slice: Option<share::Slice>,
     /// GCC has not run, and the output is the slice.
     is_imitated: bool,
 }
@@ -105,6 +108,7 @@ impl<'a> Pipeline<'a> {
             stamps,
             remaining,
             delay: COMPILES.fetch_add(1, Ordering::Relaxed).saturating_mul(HEAD_START_MILLISECONDS),
+            has_cores_for_all: engine.idle_cores() >= plan.with_role(Role::Cicc).count(),
             engine,
             plan,
             subject,
@@ -159,6 +163,10 @@ impl<'a> Pipeline<'a> {
         }
     }
 
+    fn ciccs(&self) -> impl Iterator<Item = usize> {
+        (0..self.plan.commands.len()).filter(|&index| self.plan.commands[index].role == Role::Cicc)
+    }
+
     fn has_host_pass(&self) -> bool {
         self.plan.index_of(Role::Cudafe).is_some()
     }
@@ -171,8 +179,9 @@ impl<'a> Pipeline<'a> {
         let commands = &self.plan.commands;
         let dependencies: Vec<_> = commands.iter().map(|command| self.dependencies_of(command)).collect();
         let first_failure = AtomicUsize::new(usize::MAX);
+        let threads = self.engine.width() + if self.engine.cores() > 1 { self.followers() } else { 0 };
         // Commands that have not begun are spared once one fails.
-        let errors = run_graph(&dependencies, self.engine.width(), |index| {
+        let errors = run_graph(&dependencies, threads, |index| {
             let is_ready = |writer: usize| self.outcome_of(writer).is_some_and(Outcome::succeeded);
             if index < first_failure.load(Ordering::Relaxed) && self.writers_for(&commands[index]).all(is_ready) {
                 let result = self.run_command(index)?;

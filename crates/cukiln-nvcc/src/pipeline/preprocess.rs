@@ -9,7 +9,6 @@ use cukiln_engine::{Saving, Step};
 
 use super::{Pipeline, StepResult};
 use crate::arch_tests::{ArchTests, TARGET_MACROS};
-use crate::device_pass::Sensitivity;
 use crate::markers::{self, FilesRead};
 use crate::{Command, Role, Unsupported};
 
@@ -80,16 +79,18 @@ impl Pipeline<'_> {
         let slice_into = |result: &mut StepResult, text: &[u8]| {
             let Some(libraries) = libraries else { return Ok(()) };
             let bodies = self.library_bodies_for(index, libraries, &result.files_read)?;
-            if let Some(slice) = cukiln_slice::slice(text, &self.slicer_options(&libraries.classifier()), bodies) {
-                result.slice = Some((self.engine.artifact(&slice)?, Sensitivity::of(&slice)));
+            let classifier = libraries.classifier();
+            let options = self.slicer_options(&classifier);
+            if let Some(slice) = cukiln_slice::slice(text, &options, bodies) {
+                result.slice = Some(self.store_slice(&slice, &options, arch_of(&self.plan.commands[index]))?);
             }
             anyhow::Ok(())
         };
         if let Some(((text, files_read), _share)) = libraries.map(|_| self.imitate(index)).transpose()?.flatten() {
             let mut result = StepResult { is_imitated: true, files_read, ..StepResult::default() };
             self.scan(&step.subject, text.len() as u64, || slice_into(&mut result, &text))?;
-            if let Some((slice, _)) = &result.slice {
-                result.outcome.outputs.insert(step.outputs[0].clone(), slice.clone());
+            if let Some(slice) = &result.slice {
+                result.outcome.outputs.insert(step.outputs[0].clone(), slice.text.clone());
                 return Ok(result);
             }
         }

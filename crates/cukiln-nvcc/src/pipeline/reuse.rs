@@ -18,7 +18,7 @@ const ASKING_FLAGS: [&str; 2] = ["--Ofast-compile=max", "-lto"];
 /// Changed functions are compiled without their callers, and without the bodies of what they call.
 const NOT_DEFINED: &str = "--diag_suppress=114";
 const NOT_REFERENCED: &str = "#177-D: function \"";
-const LINE_INFORMATION: &str = "-generate-line-info";
+pub(super) const LINE_INFORMATION: &str = "-generate-line-info";
 const LAST_SLICE: &str = "cukiln-slice.lz4";
 
 /// What is known of the last slice. A cold build leaves it to the first edit to work out.
@@ -55,7 +55,8 @@ struct Edit {
 /// One run of cicc on a slice.
 pub(super) struct SlicedRun<'r> {
     pub pipeline: &'r Pipeline<'r>,
-    pub command: &'r Command,
+    /// Its place in the plan.
+    pub index: usize,
     pub step: &'r Step,
     /// Its place among the step's inputs.
     pub slice: usize,
@@ -73,7 +74,7 @@ impl SlicedRun<'_> {
             let mut facts = Facts { module_id: self.module_id()?, ..Facts::default() };
             let last = engine.find_noted(&place).filter(|_| !self.pipeline.has_run(step));
             let reused = last.map(|(last, known)| self.reuse(last, known, &mut facts)).transpose()?.flatten();
-            let outcome = reused.map_or_else(|| self.pipeline.run_anywhere(step), Ok)?;
+            let outcome = reused.map_or_else(|| self.pipeline.run_for_partners(self.index, step), Ok)?;
             if outcome.is_clean() {
                 let mut last = outcome.clone();
                 let _share = room::FOR_SCANS.take(self.text().size()?);
@@ -83,6 +84,10 @@ impl SlicedRun<'_> {
             }
             Ok(outcome)
         })
+    }
+
+    fn command(&self) -> &Command {
+        &self.pipeline.plan.commands[self.index]
     }
 
     fn text(&self) -> &Artifact {
@@ -102,7 +107,7 @@ impl SlicedRun<'_> {
         let texts = last.outputs.values().map(Artifact::read).collect::<std::io::Result<Vec<_>>>()?;
         let holds = |part: &str| texts.iter().any(|text| memchr::memmem::find(text, part.as_bytes()).is_some());
         // Line information spells names in pieces.
-        Ok(!self.command.has(LINE_INFORMATION) && !holds(id) && !holds(&as_numbers))
+        Ok(!self.command().has(LINE_INFORMATION) && !holds(id) && !holds(&as_numbers))
     }
 
     /// The last outputs, if they are right for this slice too. What it learns of the slice goes into `facts`.
@@ -142,7 +147,7 @@ impl SlicedRun<'_> {
     fn compare(&self, known: Option<Shape>, packed: &Artifact, facts: &mut Facts) -> Result<Option<Edit>> {
         let Some(libraries) = &self.pipeline.libraries else { return Ok(None) };
         self.pipeline.scan(&self.step.subject, self.text().size()?, || {
-            let (classifier, positions) = (libraries.classifier(), self.command.has(LINE_INFORMATION));
+            let (classifier, positions) = (libraries.classifier(), self.command().has(LINE_INFORMATION));
             let options = self.pipeline.slicer_options(&classifier);
             let before = match known {
                 Some(shape) => Some(shape),
@@ -191,11 +196,11 @@ impl SlicedRun<'_> {
     }
 
     fn stub<'o>(&self, outcome: &'o Outcome) -> Option<(&'o String, &'o Artifact)> {
-        outcome.outputs.get_key_value(self.command.file("--stub_file_name")?)
+        outcome.outputs.get_key_value(self.command().file("--stub_file_name")?)
     }
 
     fn code_digest(&self, outcome: &Outcome) -> Option<Digest> {
-        Some(outcome.outputs.get(self.command.file("-o")?)?.digest)
+        Some(outcome.outputs.get(self.command().file("-o")?)?.digest)
     }
 
     fn with_text(&self, text: Artifact) -> Step {
@@ -212,7 +217,7 @@ impl SlicedRun<'_> {
         step.args.insert(0, NOT_DEFINED.into());
         let outcome = engine.execute(&step)?;
         let read_ptx = |outcome: &Outcome| {
-            self.command.file("-o").and_then(|name| outcome.outputs.get(name)).map(Artifact::read).transpose()
+            self.command().file("-o").and_then(|name| outcome.outputs.get(name)).map(Artifact::read).transpose()
         };
         let (Some(ptx), Some(last_ptx)) = (read_ptx(&outcome)?, read_ptx(last)?) else { return Ok(false) };
         let is_old = |line: &&[u8]| memchr::memmem::find(&last_ptx, line).is_some();

@@ -17,8 +17,7 @@ impl Pipeline<'_> {
     /// `None` if cicc must see its whole input after all.
     pub(super) fn run_on_slice(&self, index: usize) -> Result<Option<Outcome>> {
         let Some((step, slice)) = self.sliced_step(index) else { return Ok(None) };
-        let run =
-            |step: &Step| SlicedRun { pipeline: self, command: &self.plan.commands[index], step, slice }.outcome();
+        let run = |step: &Step| SlicedRun { pipeline: self, index, step, slice }.outcome();
         let mut last = self.outcome_of_cudafe().cloned().unwrap_or_default();
         if last.is_clean() {
             // A server keeps no failure, and one on a worker is run again here.

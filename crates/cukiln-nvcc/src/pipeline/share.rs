@@ -1,0 +1,162 @@
+//! Runs cicc once for all the architectures that can share it.
+
+use anyhow::{Context, Result};
+use cukiln_engine::{Artifact, Outcome, Saving, Step};
+use cukiln_slice::Options;
+
+use super::Pipeline;
+use super::reuse::LINE_INFORMATION;
+use crate::sharing::occupancy::{Proviso, REPORT_FLAGS, take_report};
+use crate::sharing::printed_arch::{STAND_IN, fill_in};
+use crate::sharing::{Likeness, Sensitivity, arch_number, are_partners, target_of};
+use crate::{Command, Role, strings};
+
+/// Among cicc's outputs.
+const REPORT: &str = "cukiln-live-values";
+
+/// What cicc reads in place of a device pass's text.
+#[derive(Clone)]
+pub(super) struct Slice {
+    pub text: Artifact,
+    sensitivity: Sensitivity,
+    /// The value that the stand-in has replaced, if it is there.
+    printed_arch: Option<u32>,
+}
+
+impl Pipeline<'_> {
+    pub(super) fn partners_of(&self, cicc: usize) -> impl Iterator<Item = usize> {
+        let commands = &self.plan.commands;
+        self.ciccs().filter(move |&other| are_partners(self.plan, &commands[cicc], &commands[other]))
+    }
+
+    /// How many runs of cicc may wait for another, and use no core meanwhile.
+    pub(super) fn followers(&self) -> usize {
+        self.ciccs().filter(|&cicc| self.partners_of(cicc).any(|other| other < cicc)).count()
+    }
+
+    /// Stores the slice of a pass with this `__CUDA_ARCH__`, in the form most likely to equal a partner's.
+    pub(super) fn store_slice(&self, text: &[u8], options: &Options, arch: Option<u32>) -> Result<Slice> {
+        // The stand-in is longer, so it moves the columns after it.
+        let may_stand_in = self.followers() > 0 && !self.plan.with_role(Role::Cicc).any(|it| it.has(LINE_INFORMATION));
+        let replace =
+            |arch: u32| cukiln_slice::replace_printed(text, options, &arch.to_string(), &STAND_IN.to_string());
+        let replaced = arch.filter(|_| may_stand_in).and_then(replace);
+        Ok(Slice {
+            text: self.engine.artifact(replaced.as_deref().unwrap_or(text))?,
+            sensitivity: Sensitivity::of(text),
+            printed_arch: replaced.and(arch),
+        })
+    }
+
+    /// `None` if cicc must see its whole input after all.
+    pub(super) fn own_or_shared_run(&self, index: usize) -> Result<Option<Outcome>> {
+        let (command, Some((_, slice))) = (&self.plan.commands[index], self.slice_for(index)) else { return Ok(None) };
+        let Some((leader, mut outcome)) = self.leader_and_its_run(index)? else { return Ok(None) };
+        let led = &self.plan.commands[leader];
+        if leader != index {
+            outcome = self.retarget(&outcome, led, command)?;
+        }
+        if let Some((arch, ptx)) = slice.printed_arch.zip(command.file("-o").and_then(|it| outcome.outputs.get_mut(it)))
+        {
+            let Some(filled) = String::from_utf8(ptx.read()?).ok().and_then(|it| fill_in(&it, arch)) else {
+                self.note_unsliced("cicc has merged the `__CUDA_ARCH__` that it prints with other code");
+                return Ok(None);
+            };
+            *ptx = self.engine.artifact(filled.as_bytes())?;
+        }
+        if leader != index {
+            let text = format!("shares cicc with {}", led.arch().unwrap_or_default());
+            self.engine.saved(Saving::Shared, &self.subject_of(command), &text);
+        }
+        Ok(Some(outcome))
+    }
+
+    /// The partners that have the same slice, lowest first, since whatever that accepts the others accept too.
+    fn peers_of(&self, index: usize) -> Vec<(usize, Likeness)> {
+        let commands = &self.plan.commands;
+        let likeness = |other| {
+            let ((_, own), (_, its)) = self.slice_for(index).zip(self.slice_for(other))?;
+            let likeness = own.sensitivity.likeness(self.plan, &commands[index], &commands[other])?;
+            (own.text.digest == its.text.digest).then_some((other, likeness))
+        };
+        let mut peers: Vec<_> = self.partners_of(index).filter_map(likeness).collect();
+        peers.sort_by_key(|&(other, _)| arch_number(&commands[other]));
+        peers
+    }
+
+    fn leader_and_its_run(&self, index: usize) -> Result<Option<(usize, Outcome)>> {
+        let number = |cicc: usize| arch_number(&self.plan.commands[cicc]);
+        let mut lower = self.peers_of(index);
+        lower.retain(|&(other, _)| number(other) < number(index));
+        if let Some(&(leader, Likeness::EqualIf(proviso))) = lower.first()
+            && self.is_worth_waiting(index, leader)
+        {
+            let Some(outcome) = self.run_on_slice(leader)? else { return Ok(None) };
+            let read = |name: &str| outcome.outputs.get(name).map(Artifact::read).transpose();
+            let ptx = read(self.plan.commands[leader].file("-o").unwrap_or_default())?.context("cicc made no PTX")?;
+            let report = read(REPORT)?.map(String::from_utf8).transpose()?;
+            if proviso.holds(&String::from_utf8_lossy(&ptx), report.as_deref()) {
+                return Ok(Some((leader, outcome)));
+            }
+        }
+        let leader = lower.iter().find(|(_, likeness)| *likeness == Likeness::Equal).map_or(index, |it| it.0);
+        Ok(self.run_on_slice(leader)?.map(|outcome| (leader, outcome)))
+    }
+
+    /// Waiting in vain doubles the time if every architecture has a core. One that shared last time has no code to reuse.
+    fn is_worth_waiting(&self, follower: usize, leader: usize) -> bool {
+        let has_run = |cicc: usize| {
+            self.engine.last_cost(Role::Cicc.name(), &self.subject_of(&self.plan.commands[cicc])).is_some()
+        };
+        !self.has_cores_for_all || self.engine.has_remote() || (has_run(leader) && !has_run(follower))
+    }
+
+    /// Runs a step on a slice, and asks cicc for its live values if a partner will need them.
+    pub(super) fn run_for_partners(&self, index: usize, step: &Step) -> Result<Outcome> {
+        let number = |cicc: usize| arch_number(&self.plan.commands[cicc]);
+        let peers = self.peers_of(index);
+        if peers.iter().all(|&(other, _)| number(other) > number(index))
+            && peers.iter().any(|&(_, likeness)| likeness == Likeness::EqualIf(Proviso::RegistersLimitBlocks))
+        {
+            let args = [step.args.clone(), strings(REPORT_FLAGS)].concat();
+            let mut outcome = self.run_anywhere(&Step { args, ..step.clone() })?;
+            if let Some(report) = take_report(&mut outcome.stderr) {
+                outcome.outputs.insert(REPORT.into(), self.engine.artifact(report.as_bytes())?);
+                return Ok(outcome);
+            }
+        }
+        self.run_anywhere(step)
+    }
+
+    /// Turns the outputs of one run of cicc into those of another.
+    fn retarget(&self, outcome: &Outcome, from: &Command, to: &Command) -> Result<Outcome> {
+        let mut retargeted = Outcome { outputs: Default::default(), ..outcome.clone() };
+        let target_line = |cicc| format!("\n.target sm_{}\n", target_of(cicc).unwrap_or_default());
+        for flag in ["-o", "--stub_file_name"] {
+            let (Some(old_name), Some(name)) = (from.file(flag), to.file(flag)) else { continue };
+            let text = outcome.outputs[old_name].read()?;
+            let text = match flag {
+                "-o" => {
+                    replace_first(&text, &target_line(from), &target_line(to)).context("cicc's PTX has no target")?
+                }
+                // The stub names itself in a line marker after each kernel.
+                _ => text.split_inclusive(|&byte| byte == b'\n').fold(Vec::new(), |mut stub, line| {
+                    stub.extend(
+                        replace_first(line, &format!("/{old_name}\""), &format!("/{name}\""))
+                            .as_deref()
+                            .unwrap_or(line),
+                    );
+                    stub
+                }),
+            };
+            retargeted.outputs.insert(name.to_owned(), self.engine.artifact(&text)?);
+        }
+        Ok(retargeted)
+    }
+}
+
+/// Replaces the first `from` in `text`. `None` if there is none.
+fn replace_first(text: &[u8], from: &str, to: &str) -> Option<Vec<u8>> {
+    let start = memchr::memmem::find(text, from.as_bytes())?;
+    Some([&text[..start], to.as_bytes(), &text[start + from.len()..]].concat())
+}
