@@ -16,6 +16,9 @@ const SLICEABLE_FLAGS: &str = "--c++11 --c++14 --c++17 --c++20 --static-host-stu
     -generate-line-info --include_file_name -tused --module_id_file_name --gen_c_file_name --stub_file_name \
     --gen_device_file_name --gen_module_id_file --simt-only -o";
 
+/// A run of cicc with one of these reads its whole input. The other passes are those of any relocatable compile.
+pub const LTO_FLAGS: [&str; 2] = ["-lto", "-olto"];
+
 pub fn is_checked(plan: &Plan) -> bool {
     plan.version().is_some_and(|[major, minor, _]| SLICED_VERSIONS.contains(&[major, minor]))
 }
@@ -27,6 +30,6 @@ pub fn reason_not_to_slice(plan: &Plan) -> Option<String> {
     }
     let flags = plan.with_role(Role::Cicc).flat_map(|command| &command.args).filter(|arg| arg.starts_with('-'));
     let mut names = flags.map(|flag| flag.split_once('=').map_or(&**flag, |(name, _)| name));
-    let unknown = names.find(|name| !SLICEABLE_FLAGS.split_whitespace().any(|known| known == *name));
+    let unknown = names.find(|name| !SLICEABLE_FLAGS.split_whitespace().chain(LTO_FLAGS).any(|known| known == *name));
     unknown.map(|flag| format!("of cicc's flag `{flag}`"))
 }

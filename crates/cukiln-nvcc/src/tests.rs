@@ -8,6 +8,8 @@ use proptest::test_runner::RngSeed;
 
 use crate::arch_tests::ArchTests;
 use crate::libraries::Libraries;
+use crate::sharing::occupancy::{Proviso, take_report};
+use crate::sharing::printed_arch::{STAND_IN, fill_in};
 use crate::{CommandLine, markers, parse_depfile, shell, strings};
 
 #[test]
@@ -87,5 +89,47 @@ proptest! {
         prop_assert_eq!(&parse_depfile(depfile.as_bytes()), &expected);
         let text: String = paths.iter().map(|path| format!("# 1 \"{}\" 1\nx\n", path.replace('"', "\\\"").replace('é', "\\303\\251"))).collect();
         prop_assert_eq!(markers::files_read(text.as_bytes()).into_keys().map(PathBuf::from).collect::<Vec<_>>(), expected);
+    }
+}
+
+#[test]
+fn a_printed_architecture_is_filled_in_only_where_it_is_plainly_stored() {
+    let fill = |body: &str| {
+        let ptx = format!(".target sm_86\n.entry a(\n{{\n{body}\n}}\n.entry b(\n{{\n\tadd.s32 \t%r2, %r2, 860;\n}}\n");
+        fill_in(&ptx.replace('@', &STAND_IN.to_string()), 860).map(|filled| filled == ptx.replace('@', "860"))
+    };
+    let stored = "\tmov.u32 \t%r2, @;\n\tst.local.v2.u32 \t[%rd2], {%r21, %r2};\n\tst.local.u32 \t[%rd2+8], @;";
+    assert_eq!(fill(stored), Some(true));
+    for body in [
+        format!("{stored}\n\tmov.u32 \t%r2, 0;"),
+        format!("{stored}\n\tmov.u32 \t%r3, 860;"),
+        "\tselp.b32 \t%r2, @, 0, %p1;".into(),
+        format!("\tmov.b64 \t%rd1, {};", i64::from(STAND_IN) << 32 | 7),
+        format!("\tmov.b64 \t%rd1, {};", -1 << 32 | i64::from(STAND_IN)),
+        format!(".global .b8 table[4] = {:?};", STAND_IN.to_le_bytes()),
+    ] {
+        assert_eq!(fill(&body), None, "{body}");
+    }
+}
+
+#[test]
+fn a_proviso_holds_only_for_kernels_whose_bounds_are_understood() {
+    let mut messages =
+        b"k.cu(1): warning\n\n\nFunc k: maxIn = 26, maxOut = 9\nCurrent max-in = 26, 1,\n\t.loop\n\n".to_vec();
+    assert_eq!(take_report(&mut [&messages[..], b"Warning: late\n"].concat()), None);
+    let report = take_report(&mut messages);
+    assert_eq!(messages, b"k.cu(1): warning\n\n");
+    for (head, expected) in [
+        (".entry k(\n)", [true, false]),
+        (".entry k(\n)\n.maxntid 128, 1, 1", [true, false]),
+        (".entry k(\n)\n.maxntid 8, 15, 1\n.minnctapersm 2", [false, true]),
+        (".entry k(\n)\n.maxntid 1024\n.minnctapersm 2", [true, false]),
+        (".entry k(\n)\n.maxntid 128\n.minnctapersm 9", [false, false]),
+        (".entry k(\n)\n.maxnreg 32", [false, false]),
+        (".func k(\n)", [false, false]),
+    ] {
+        let ptx = format!(".target sm_80\n.extern .func vprintf\n;\n.visible {head}\n{{\n}}\n");
+        let provisos = [Proviso::RegistersLimitBlocks, Proviso::BoundsFixRegisters];
+        assert_eq!(provisos.map(|it| it.holds(&ptx, report.as_deref())), expected, "{head}");
     }
 }

@@ -1,6 +1,6 @@
 //! What stays and what goes, on small made-up headers.
 
-use cukiln_slice::{LibraryBodies, Options, Origin, Outline, slice};
+use cukiln_slice::{LibraryBodies, Options, Origin, Outline, replace_printed, slice};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -320,6 +320,28 @@ fn kept_tokens_keep_their_lines_and_columns() {
 fn texts_that_differ_only_in_dropped_code_give_equal_slices() {
     let slice = |library| sliced_text(&with_header("system.h", library, "int x;"), false);
     assert_eq!(slice("inline void a() {}\n\n\nint kept;"), slice("# 3 \"system.h\" 3\ninline void b() {}\nint kept;"));
+}
+
+#[test]
+fn a_number_is_replaced_only_where_nothing_but_printf_can_see_it() {
+    let prints = "void say(int line, const int arch) { printf(\"%d %d\", line, arch); (void)(say); }";
+    // `@` is replaced, and `800` is not.
+    for code in [
+        "void f() { if (x) printf(\"%d %d\", @, 800 + 1); g(1, 800); }",
+        "PRINTS void f() { say(800, @); if (x) say(2, @); else say(3, @); }",
+        "PRINTS void f() { say(1, 800); say(2, 3); }",
+        "PRINTS void say(int, int, int); void f() { say(1, 800); }",
+        "PRINTS void f(Callback say) { say(1, 800); }",
+        "PRINTS void f() { say(a < b, c > d, 800); int column = __builtin_COLUMN(); }",
+        "void say(int, int arch) { if (arch > 1) printf(\"%d\", arch); } void f() { say(1, 800); }",
+        "void say(int, char arch) { printf(\"%d\", arch); } void f() { say(1, 800); }",
+        "struct Log { void printf(const char*, int); void f() { printf(\"%d\", 800); } };",
+    ] {
+        let text = with_header("system.h", "int printf(const char*, ...);", &code.replace("PRINTS", prints));
+        let replaced = replace_printed(text.replace('@', "800").as_bytes(), &options(false), "800", "12345");
+        let expected = text.contains('@').then(|| text.replace('@', "12345"));
+        assert_eq!(replaced.map(|it| String::from_utf8(it).unwrap()), expected, "{code}");
+    }
 }
 
 const PIECES: &str = "template < > ( ) { } [ ] ; , : :: = * & ~ ... a b C struct enum typedef using namespace extern inline operator \

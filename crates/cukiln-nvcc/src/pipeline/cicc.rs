@@ -5,6 +5,7 @@ use cukiln_engine::{Artifact, Outcome, Step};
 
 use super::Pipeline;
 use super::share::Slice;
+use crate::device_pass::LTO_FLAGS;
 use crate::host_pass::{ends_near_the_last_column, flag_that_records_the_stub, optimises};
 use crate::{Command, Role};
 
@@ -18,16 +19,19 @@ impl Pipeline<'_> {
         self.plan.with_role(Role::HostCompile).find(|it| it.reads.iter().any(|name| cicc.writes.contains(name)))
     }
 
-    pub(super) fn flag_that_records_the_stub_of(&self, cicc: &Command) -> Option<&str> {
-        self.compile_of_the_stub_of(cicc).and_then(flag_that_records_the_stub)
+    /// Why this run of cicc must read its whole input, though the other passes need not.
+    pub(super) fn reason_for_whole_input(&self, cicc: &Command) -> Option<String> {
+        match self.compile_of_the_stub_of(cicc).and_then(flag_that_records_the_stub) {
+            _ if LTO_FLAGS.iter().any(|flag| cicc.has(flag)) => Some("LTO".into()),
+            flag => flag.map(|flag| format!("the host compiler's flag `{flag}`")),
+        }
     }
 
     /// `None` if cicc must see its whole input after all.
     pub(super) fn sliced_cicc(&self, index: usize) -> Result<Option<Outcome>> {
         let command = &self.plan.commands[index];
-        if let Some(flag) = self.flag_that_records_the_stub_of(command).filter(|_| self.libraries.is_some()) {
-            let text = format!("one architecture is not sliced, because of the host compiler's flag `{flag}`");
-            self.engine.note(self.subject, &text);
+        if let Some(reason) = self.reason_for_whole_input(command).filter(|_| self.libraries.is_some()) {
+            self.engine.note(self.subject, &format!("one architecture is not sliced, because of {reason}"));
             return Ok(None);
         }
         let Some(outcome) = self.own_or_shared_run(index)? else { return Ok(None) };
@@ -57,7 +61,10 @@ impl Pipeline<'_> {
         let is_text = |(name, _): &(String, Artifact)| {
             self.plan.writer_of(name).is_some_and(|it| self.plan.commands[it].role == Role::Preprocess)
         };
-        let Some(place) = whole.inputs.iter().position(is_text) else { return self.run_anywhere(&whole) };
+        let takes_a_slice = self.reason_for_whole_input(&self.plan.commands[index]).is_none();
+        let Some(place) = whole.inputs.iter().position(is_text).filter(|_| takes_a_slice) else {
+            return self.run_anywhere(&whole);
+        };
         let Some(libraries) = self.libraries_for(&whole.inputs[place].1)? else { return self.run_anywhere(&whole) };
         let proofs = self.proofs(&[index])?;
         let slice = self.scan(&whole.subject, whole.inputs[place].1.size()?, || {

@@ -23,13 +23,13 @@ impl Pipeline<'_> {
     /// One that reads its whole input anyway, or else the one that the fewest others could share a slice with.
     fn checker(&self) -> Option<usize> {
         self.ciccs().min_by_key(|&index| {
-            (self.flag_that_records_the_stub_of(&self.plan.commands[index]).is_none(), self.partners_of(index).count())
+            (self.reason_for_whole_input(&self.plan.commands[index]).is_none(), self.partners_of(index).count())
         })
     }
 
     /// Whether a preprocessing pass is the checker's, or that of a partner, whose slice should stay equal to it.
     pub(super) fn checks_library_bodies(&self, pass: usize) -> bool {
-        let takes_a_slice = |&index: &usize| self.flag_that_records_the_stub_of(&self.plan.commands[index]).is_none();
+        let takes_a_slice = |&index: &usize| self.reason_for_whole_input(&self.plan.commands[index]).is_none();
         self.checker().filter(takes_a_slice).is_some_and(|checker| {
             let mut all = self.partners_of(checker).chain([checker]);
             all.any(|cicc| self.writers_for(&self.plan.commands[cicc]).any(|writer| writer == pass))

@@ -71,8 +71,7 @@ impl Pipeline<'_> {
     fn run_preprocessor(&self, index: usize) -> Result<StepResult> {
         let step = self.step(index);
         let takes_a_slice = |cicc: &Command| {
-            step.outputs.iter().any(|name| cicc.reads.contains(name))
-                && self.flag_that_records_the_stub_of(cicc).is_none()
+            step.outputs.iter().any(|name| cicc.reads.contains(name)) && self.reason_for_whole_input(cicc).is_none()
         };
         let is_wanted = self.has_host_pass() && self.plan.with_role(Role::Cicc).any(takes_a_slice);
         let libraries = self.libraries.as_ref().filter(|_| is_wanted && !self.has_unconfirmable_warning());
@@ -82,7 +81,7 @@ impl Pipeline<'_> {
             let classifier = libraries.classifier();
             let options = self.slicer_options(&classifier);
             if let Some(slice) = cukiln_slice::slice(text, &options, bodies) {
-                result.slice = Some(self.store_slice(&slice, &options, arch_of(&self.plan.commands[index]))?);
+                result.slice = Some(self.store_slice(index, &slice, &options)?);
             }
             anyhow::Ok(())
         };
@@ -127,7 +126,7 @@ impl Pipeline<'_> {
     }
 }
 
-fn arch_of(pass: &Command) -> Option<u32> {
+pub(super) fn arch_of(pass: &Command) -> Option<u32> {
     pass.value(ARCH_FLAG)?.parse().ok()
 }
 

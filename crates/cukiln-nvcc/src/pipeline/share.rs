@@ -5,6 +5,7 @@ use cukiln_engine::{Artifact, Outcome, Saving, Step};
 use cukiln_slice::Options;
 
 use super::Pipeline;
+use super::preprocess::arch_of;
 use super::reuse::LINE_INFORMATION;
 use crate::sharing::occupancy::{Proviso, REPORT_FLAGS, take_report};
 use crate::sharing::printed_arch::{STAND_IN, fill_in};
@@ -34,13 +35,17 @@ impl Pipeline<'_> {
         self.ciccs().filter(|&cicc| self.partners_of(cicc).any(|other| other < cicc)).count()
     }
 
-    /// Stores the slice of a pass with this `__CUDA_ARCH__`, in the form most likely to equal a partner's.
-    pub(super) fn store_slice(&self, text: &[u8], options: &Options, arch: Option<u32>) -> Result<Slice> {
+    /// Stores the slice of a preprocessing pass, in the form most likely to equal a partner's.
+    pub(super) fn store_slice(&self, pass: usize, text: &[u8], options: &Options) -> Result<Slice> {
+        let commands = &self.plan.commands;
+        let mut readers = self.ciccs().filter(|&cicc| self.writers_for(&commands[cicc]).any(|writer| writer == pass));
         // The stand-in is longer, so it moves the columns after it.
-        let may_stand_in = self.followers() > 0 && !self.plan.with_role(Role::Cicc).any(|it| it.has(LINE_INFORMATION));
+        let may_stand_in =
+            readers.any(|it| self.partners_of(it).next().is_some() && !commands[it].has(LINE_INFORMATION));
+        let arch = arch_of(&commands[pass]).filter(|_| may_stand_in);
         let replace =
             |arch: u32| cukiln_slice::replace_printed(text, options, &arch.to_string(), &STAND_IN.to_string());
-        let replaced = arch.filter(|_| may_stand_in).and_then(replace);
+        let replaced = arch.and_then(replace);
         Ok(Slice {
             text: self.engine.artifact(replaced.as_deref().unwrap_or(text))?,
             sensitivity: Sensitivity::of(text),

@@ -17,6 +17,7 @@ mod redist;
 mod remote;
 mod reports;
 mod repositories;
+mod sharing;
 mod support;
 mod toolkits;
 mod unchanged;

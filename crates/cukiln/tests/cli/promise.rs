@@ -6,11 +6,11 @@ const KERNEL: &str = "#include <cstdio>\n#include \"scale.h\"\n\
     static __global__ void scale(float* p) { p[threadIdx.x] *= sinf(SCALE); printf(\"%f\", *p); }\n\
     void launch(float* p) { scale<<<1, 32>>>(p); }\n";
 
-fn kernel_project(name: &str) -> Project {
+pub fn kernel_project(name: &str) -> Project {
     Project::with_files(name, &[("k.cu", KERNEL), ("scale.h", "#define SCALE 2\n")])
 }
 
-fn gencodes(archs: &[&str]) -> Vec<String> {
+pub fn gencodes(archs: &[&str]) -> Vec<String> {
     archs.iter().map(|arch| format!("-gencode=arch=compute_{arch},code=[sm_{arch},compute_{arch}]")).collect()
 }
 
@@ -212,15 +212,6 @@ fn every_kind_of_output_keeps_the_promise() {
         project.cukiln(&format!("nvcc {mode} empty.cu -o out")).ok();
         project.assert_same_as_nvcc(&mode.split(' ').chain(["k.cu", "-o", "out"]).collect::<Vec<_>>(), &["out"]).ok();
     }
-}
-
-#[test]
-fn architectures_share_work_and_keep_the_promise() {
-    let project = kernel_project("sharing");
-    let archs = gencodes(&["75", "80", "86", "87", "89", "90", "100", "120"]);
-    let args: Vec<_> = archs.iter().map(String::as_str).chain(["-O2", "-c", "k.cu"]).collect();
-    let run = project.assert_same_as_nvcc(&args, &["k.o"]).ok();
-    assert_eq!((run.ran("preprocess"), run.ran("cicc"), run.ran("ptxas")), (1, 4, 8));
 }
 
 #[test]
