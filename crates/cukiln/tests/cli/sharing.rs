@@ -47,6 +47,6 @@ fn code_that_only_prints_its_architecture_is_shared() {
     let project = Project::new("sharing-printed");
     assert_eq!(compile(&project, &["80", "86", "120", "121"], &GIVE_UP.replace("LINE", "7")).ran("cicc"), 2);
     // For 86, cicc loads the two equal numbers once.
-    let run = compile(&project, &["80", "86"], &GIVE_UP.replace("LINE", "860"));
+    let run = compile(&project, &["80", "86"], &GIVE_UP.replace("LINE", "859 + 1"));
     assert!(run.noted("merged the `__CUDA_ARCH__`"), "{run:#?}");
 }
