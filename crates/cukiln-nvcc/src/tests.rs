@@ -130,6 +130,6 @@ fn a_proviso_holds_only_for_kernels_whose_bounds_are_understood() {
     ] {
         let ptx = format!(".target sm_80\n.extern .func vprintf\n;\n.visible {head}\n{{\n}}\n");
         let provisos = [Proviso::RegistersLimitBlocks, Proviso::BoundsFixRegisters];
-        assert_eq!(provisos.map(|it| it.holds(&ptx, report.as_deref())), expected, "{head}");
+        assert_eq!(provisos.map(|it| it.unsettled(&ptx, report.as_deref()) == Some(Vec::new())), expected, "{head}");
     }
 }

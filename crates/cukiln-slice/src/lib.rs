@@ -16,6 +16,7 @@ mod emit;
 mod emitters;
 mod host_object;
 mod items;
+mod kernels;
 mod lex;
 mod lookup;
 mod names;
@@ -29,6 +30,7 @@ mod tables;
 mod traces;
 mod waiting;
 
+pub use kernels::with_only_kernels;
 pub use printed::replace_printed;
 pub use proven::{HostOptions, ProvenSlice, Sliced, Unproven, slice_for_host, slice_without_host_pass};
 

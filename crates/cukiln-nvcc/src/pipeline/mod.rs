@@ -1,6 +1,7 @@
 //! Runs a plan as separate steps, and reports what nvcc would have: each step's messages in order, up to a failure.
 
 mod cicc;
+mod derive;
 mod host;
 mod imitate;
 mod library_bodies;
@@ -56,6 +57,7 @@ pub struct Pipeline<'a> {
     imitator: OnceLock<Mutex<Option<imitate::Imitator>>>,
     /// For each run of cicc, what its front end says of the whole input, once it has been asked.
     whole_warnings: Vec<Mutex<Option<Option<String>>>>,
+    sliced_runs: Vec<Mutex<Option<Option<Outcome>>>>,
     /// The times of sources that ptxas has put into its output.
     stamps: Mutex<Vec<Stamp>>,
     /// For each command, the milliseconds of work that must follow it.
@@ -99,12 +101,14 @@ impl<'a> Pipeline<'a> {
         let first =
             plan.commands.iter().position(is_host).ok_or_else(|| Unsupported("it compiles no source".into()))?;
         let host = HostCompiler::probe(engine, &programs[first], &plan.commands[first].args)?;
-        let (results, (preprocessed, whole_warnings)) = plan.commands.iter().map(|_| Default::default()).unzip();
+        let (results, preprocessed, whole_warnings, sliced_runs) =
+            plan.commands.iter().map(|_| <(_, _, _, _)>::default()).collect();
         let (libraries, arch_tests, sliced_host, imitator, stamps, remaining) = Default::default();
         let mut pipeline = Self {
             sliced_host,
             imitator,
             whole_warnings,
+            sliced_runs,
             stamps,
             remaining,
             delay: COMPILES.fetch_add(1, Ordering::Relaxed).saturating_mul(HEAD_START_MILLISECONDS),
@@ -376,4 +380,11 @@ fn check_no_side_files(command: &Command) -> Result<(), Unsupported> {
         Some(path) => Err(Unsupported(format!("`{}` reads `{path}`", command.role.name()))),
         None => Ok(()),
     }
+}
+
+/// Fills the slot if it is empty. Other threads wait meanwhile, so that the work is not done twice.
+fn once<T: Clone>(slot: &Mutex<Option<T>>, make: impl FnOnce() -> Result<T>) -> Result<T> {
+    let mut slot = slot.lock().unwrap();
+    let value = slot.take().map_or_else(make, Ok)?;
+    Ok(slot.insert(value).clone())
 }

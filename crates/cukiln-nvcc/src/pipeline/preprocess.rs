@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 use cukiln_engine::{Saving, Step};
 
-use super::{Pipeline, StepResult};
+use super::{Pipeline, StepResult, once};
 use crate::arch_tests::{ArchTests, TARGET_MACROS};
 use crate::markers::{self, FilesRead};
 use crate::{Command, Role, Unsupported};
@@ -16,11 +16,7 @@ const ARCH_FLAG: &str = "-D__CUDA_ARCH__";
 
 impl Pipeline<'_> {
     pub(super) fn preprocess(&self, index: usize) -> Result<StepResult> {
-        let mut slot = self.preprocessed[index].lock().unwrap();
-        if slot.is_none() {
-            *slot = Some(self.borrow_text(index)?.map_or_else(|| self.run_preprocessor(index), Ok)?);
-        }
-        Ok(slot.clone().unwrap_or_default())
+        once(&self.preprocessed[index], || self.borrow_text(index)?.map_or_else(|| self.run_preprocessor(index), Ok))
     }
 
     /// The result of an earlier architecture's pass, if this one's would be the same.

@@ -178,7 +178,7 @@ impl SlicedRun<'_> {
         packed: &Artifact,
         facts: &mut Facts,
     ) -> Result<Option<&'static str>> {
-        let last_stub = self.stub(last).map(|(_, stub)| stub.read()).transpose()?.unwrap_or_default();
+        let last_stub = self.stub_text(last)?;
         let Some(now) = self.unoptimised(self.text().clone(), &last_stub)? else { return Ok(None) };
         facts.unoptimised = self.code_digest(&now);
         last.outputs.extend(self.stub(&now).map(|(name, stub)| (name.clone(), stub.clone())));
@@ -193,6 +193,19 @@ impl SlicedRun<'_> {
             known => known,
         };
         Ok((before.is_some() && before == facts.unoptimised).then_some("cicc makes the same unoptimised code of it"))
+    }
+
+    /// Whether cicc makes the same unoptimised code of another text as of the slice, which gave `outcome`.
+    pub fn makes_the_same_code_of(&self, other: &Artifact, outcome: &Outcome) -> Result<bool> {
+        let stub = self.stub_text(outcome)?;
+        let code =
+            |text: &Artifact| anyhow::Ok(self.unoptimised(text.clone(), &stub)?.and_then(|it| self.code_digest(&it)));
+        let of_other = code(other)?;
+        Ok(of_other.is_some() && of_other == code(self.text())?)
+    }
+
+    fn stub_text(&self, outcome: &Outcome) -> Result<Vec<u8>> {
+        Ok(self.stub(outcome).map(|(_, stub)| stub.read()).transpose()?.unwrap_or_default())
     }
 
     fn stub<'o>(&self, outcome: &'o Outcome) -> Option<(&'o String, &'o Artifact)> {
@@ -216,9 +229,7 @@ impl SlicedRun<'_> {
         step.args.retain(|arg| arg != STOP_AT_WARNINGS);
         step.args.insert(0, NOT_DEFINED.into());
         let outcome = engine.execute(&step)?;
-        let read_ptx = |outcome: &Outcome| {
-            self.command().file("-o").and_then(|name| outcome.outputs.get(name)).map(Artifact::read).transpose()
-        };
+        let read_ptx = |outcome| self.pipeline.ptx_of(self.index, outcome);
         let (Some(ptx), Some(last_ptx)) = (read_ptx(&outcome)?, read_ptx(last)?) else { return Ok(false) };
         let is_old = |line: &&[u8]| memchr::memmem::find(&last_ptx, line).is_some();
         let mut kernels =
@@ -245,7 +256,7 @@ impl SlicedRun<'_> {
         let mut step = Step { kind: "compare code", ..self.with_text(text) };
         step.args.extend(strings(ASKING_FLAGS));
         let outcome = self.pipeline.engine.execute(&step)?;
-        let stub = self.stub(&outcome).map(|(_, stub)| stub.read()).transpose()?.unwrap_or_default();
+        let stub = self.stub_text(&outcome)?;
         let code = |stub: &[u8]| {
             let lines = stub.split(|&byte| byte == b'\n').filter(|line| !is_marker(line));
             lines.flatten().copied().filter(|&byte| byte != b' ').collect::<Vec<_>>()

@@ -24,6 +24,15 @@ pub(super) struct Slice {
     printed_arch: Option<u32>,
 }
 
+/// A lower partner's finished run.
+pub(super) struct Lead {
+    pub cicc: usize,
+    pub outcome: Outcome,
+    pub ptx: String,
+    /// The kernels that cicc may tune differently for the follower. `None` if there may be more to it.
+    pub unsettled: Option<Vec<String>>,
+}
+
 impl Pipeline<'_> {
     pub(super) fn partners_of(&self, cicc: usize) -> impl Iterator<Item = usize> {
         let commands = &self.plan.commands;
@@ -76,36 +85,49 @@ impl Pipeline<'_> {
         Ok(Some(outcome))
     }
 
-    /// The partners that have the same slice, lowest first, since whatever that accepts the others accept too.
-    fn peers_of(&self, index: usize) -> Vec<(usize, Likeness)> {
-        let commands = &self.plan.commands;
-        let likeness = |other| {
-            let ((_, own), (_, its)) = self.slice_for(index).zip(self.slice_for(other))?;
-            let likeness = own.sensitivity.likeness(self.plan, &commands[index], &commands[other])?;
-            (own.text.digest == its.text.digest).then_some((other, likeness))
-        };
-        let mut peers: Vec<_> = self.partners_of(index).filter_map(likeness).collect();
-        peers.sort_by_key(|&(other, _)| arch_number(&commands[other]));
-        peers
+    fn likeness_of(&self, one: usize, other: usize) -> Option<Likeness> {
+        self.slice_for(one)?.1.sensitivity.likeness(self.plan, &self.plan.commands[one], &self.plan.commands[other])
+    }
+
+    /// The lower partners, lowest first, since whatever that accepts the others accept too.
+    pub(super) fn leaders_of(&self, index: usize) -> Vec<(usize, Likeness)> {
+        let number = |cicc: usize| arch_number(&self.plan.commands[cicc]);
+        let lower = self.partners_of(index).filter(|&other| number(other) < number(index));
+        let mut leaders: Vec<_> = lower.filter_map(|other| Some((other, self.likeness_of(index, other)?))).collect();
+        leaders.sort_by_key(|&(other, _)| number(other));
+        leaders
     }
 
     fn leader_and_its_run(&self, index: usize) -> Result<Option<(usize, Outcome)>> {
-        let number = |cicc: usize| arch_number(&self.plan.commands[cicc]);
-        let mut lower = self.peers_of(index);
-        lower.retain(|&(other, _)| number(other) < number(index));
-        if let Some(&(leader, Likeness::EqualIf(proviso))) = lower.first()
-            && self.is_worth_waiting(index, leader)
+        let digest = |cicc| self.slice_for(cicc).map(|(_, slice)| slice.text.digest);
+        let mut leaders = self.leaders_of(index);
+        leaders.retain(|&(other, _)| digest(other) == digest(index));
+        if let Some(&(leader, likeness @ Likeness::EqualIf(_))) = leaders.first()
+            && let Some(lead) = self.wait_for(index, leader, likeness)?
+            && lead.unsettled.is_some_and(|kernels| kernels.is_empty())
         {
-            let Some(outcome) = self.run_on_slice(leader)? else { return Ok(None) };
-            let read = |name: &str| outcome.outputs.get(name).map(Artifact::read).transpose();
-            let ptx = read(self.plan.commands[leader].file("-o").unwrap_or_default())?.context("cicc made no PTX")?;
-            let report = read(REPORT)?.map(String::from_utf8).transpose()?;
-            if proviso.holds(&String::from_utf8_lossy(&ptx), report.as_deref()) {
-                return Ok(Some((leader, outcome)));
-            }
+            return Ok(Some((leader, lead.outcome)));
         }
-        let leader = lower.iter().find(|(_, likeness)| *likeness == Likeness::Equal).map_or(index, |it| it.0);
+        let leader = leaders.iter().find(|(_, likeness)| *likeness == Likeness::Equal).map_or(index, |it| it.0);
         Ok(self.run_on_slice(leader)?.map(|outcome| (leader, outcome)))
+    }
+
+    /// `None` if waiting does not pay, or the leader's slice was of no use.
+    pub(super) fn wait_for(&self, follower: usize, leader: usize, likeness: Likeness) -> Result<Option<Lead>> {
+        let outcome = self.is_worth_waiting(follower, leader).then(|| self.run_on_slice(leader)).transpose()?;
+        let Some(outcome) = outcome.flatten() else { return Ok(None) };
+        let ptx = String::from_utf8_lossy_owned(self.ptx_of(leader, &outcome)?.context("cicc made no PTX")?);
+        let report = outcome.outputs.get(REPORT).map(Artifact::read).transpose()?.map(String::from_utf8_lossy_owned);
+        let unsettled = match likeness {
+            Likeness::Equal => Some(Vec::new()),
+            Likeness::EqualIf(proviso) => proviso.unsettled(&ptx, report.as_deref()),
+        };
+        Ok(Some(Lead { cicc: leader, outcome, ptx, unsettled }))
+    }
+
+    pub(super) fn ptx_of(&self, cicc: usize, outcome: &Outcome) -> Result<Option<Vec<u8>>> {
+        let ptx = self.plan.commands[cicc].file("-o").and_then(|name| outcome.outputs.get(name));
+        Ok(ptx.map(Artifact::read).transpose()?)
     }
 
     /// Waiting in vain doubles the time if every architecture has a core. One that shared last time has no code to reuse.
@@ -116,13 +138,13 @@ impl Pipeline<'_> {
         !self.has_cores_for_all || self.engine.has_remote() || (has_run(leader) && !has_run(follower))
     }
 
-    /// Runs a step on a slice, and asks cicc for its live values if a partner will need them.
+    /// Gives the outcome of a step on a slice, with cicc's live values if a partner will need them.
     pub(super) fn run_for_partners(&self, index: usize, step: &Step) -> Result<Outcome> {
-        let number = |cicc: usize| arch_number(&self.plan.commands[cicc]);
-        let peers = self.peers_of(index);
-        if peers.iter().all(|&(other, _)| number(other) > number(index))
-            && peers.iter().any(|&(_, likeness)| likeness == Likeness::EqualIf(Proviso::RegistersLimitBlocks))
-        {
+        if let Some(outcome) = self.derive(index)? {
+            return Ok(outcome);
+        }
+        let needs_them = (index, Likeness::EqualIf(Proviso::RegistersLimitBlocks));
+        if self.partners_of(index).any(|other| self.leaders_of(other).contains(&needs_them)) {
             let args = [step.args.clone(), strings(REPORT_FLAGS)].concat();
             let mut outcome = self.run_anywhere(&Step { args, ..step.clone() })?;
             if let Some(report) = take_report(&mut outcome.stderr) {
@@ -134,7 +156,7 @@ impl Pipeline<'_> {
     }
 
     /// Turns the outputs of one run of cicc into those of another.
-    fn retarget(&self, outcome: &Outcome, from: &Command, to: &Command) -> Result<Outcome> {
+    pub(super) fn retarget(&self, outcome: &Outcome, from: &Command, to: &Command) -> Result<Outcome> {
         let mut retargeted = Outcome { outputs: Default::default(), ..outcome.clone() };
         let target_line = |cicc| format!("\n.target sm_{}\n", target_of(cicc).unwrap_or_default());
         for flag in ["-o", "--stub_file_name"] {

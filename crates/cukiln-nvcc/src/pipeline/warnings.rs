@@ -4,7 +4,7 @@ use anyhow::Result;
 use cukiln_engine::{Outcome, Status, Step};
 
 use super::reuse::SlicedRun;
-use super::{Pipeline, first_error};
+use super::{Pipeline, first_error, once};
 use crate::Role;
 
 /// With it, a slice that draws a warning fails before the optimiser has spent time on it.
@@ -16,6 +16,11 @@ const TRUE_ERROR: &str = "): error: ";
 impl Pipeline<'_> {
     /// `None` if cicc must see its whole input after all.
     pub(super) fn run_on_slice(&self, index: usize) -> Result<Option<Outcome>> {
+        // Each partner asks, and the store keeps no run that failed.
+        once(&self.sliced_runs[index], || self.run_and_confirm(index))
+    }
+
+    fn run_and_confirm(&self, index: usize) -> Result<Option<Outcome>> {
         let Some((step, slice)) = self.sliced_step(index) else { return Ok(None) };
         let run = |step: &Step| SlicedRun { pipeline: self, index, step, slice }.outcome();
         let mut last = self.outcome_of_cudafe().cloned().unwrap_or_default();
@@ -73,11 +78,7 @@ impl Pipeline<'_> {
     }
 
     pub(super) fn whole_warnings(&self, index: usize) -> Result<Option<String>> {
-        let mut known = self.whole_warnings[index].lock().unwrap();
-        if known.is_none() {
-            *known = Some(self.front_end_messages(self.whole_step(index)?)?);
-        }
-        Ok(known.clone().flatten())
+        once(&self.whole_warnings[index], || self.front_end_messages(self.whole_step(index)?))
     }
 
     /// `None` if the front end could not finish.

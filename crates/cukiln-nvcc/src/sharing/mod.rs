@@ -4,7 +4,7 @@
 
 pub mod occupancy;
 pub mod printed_arch;
-mod ptx;
+pub mod ptx;
 
 use memchr::memmem;
 

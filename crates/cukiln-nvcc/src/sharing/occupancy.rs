@@ -24,10 +24,13 @@ pub enum Proviso {
 }
 
 impl Proviso {
+    /// The kernels for which it does not hold. `None` if another kind of function may differ too.
+    ///
     /// `report` is from [`take_report`], if cicc was asked for one.
-    pub fn holds(self, ptx: &str, report: Option<&str>) -> bool {
-        let mut definitions = ptx::parts(ptx).skip(1).filter(|function| !function.starts_with(".extern "));
-        definitions.all(|function| Kernel::parse(function).is_some_and(|kernel| self.holds_for(&kernel, report)))
+    pub fn unsettled(self, ptx: &str, report: Option<&str>) -> Option<Vec<String>> {
+        let definitions = ptx::parts(ptx).skip(1).filter(|function| !function.starts_with(".extern "));
+        let holds = |function: &&str| Kernel::parse(function).is_some_and(|kernel| self.holds_for(&kernel, report));
+        definitions.filter(|it| !holds(it)).map(|function| ptx::kernel_name(function).map(str::to_owned)).collect()
     }
 
     fn holds_for(self, kernel: &Kernel, report: Option<&str>) -> bool {
@@ -57,10 +60,8 @@ struct Kernel<'p> {
 impl<'p> Kernel<'p> {
     /// `None` for a function that is not a kernel, and for a directive whose effect is unknown.
     fn parse(function: &'p str) -> Option<Self> {
-        let mut lines = function.lines().take_while(|line| *line != "{");
-        let name = lines.next()?.split_once(".entry ")?.1.split('(').next()?;
-        let mut kernel = Self { name, threads: None, blocks: None };
-        for line in lines.filter(|line| line.starts_with('.')) {
+        let mut kernel = Self { name: ptx::kernel_name(function)?, threads: None, blocks: None };
+        for line in function.lines().skip(1).take_while(|line| *line != "{").filter(|line| line.starts_with('.')) {
             let (directive, values) = line.split_once(' ')?;
             let product = values.split(", ").try_fold(1u32, |all, value| all.checked_mul(value.parse().ok()?))?;
             match directive {

@@ -50,3 +50,22 @@ fn code_that_only_prints_its_architecture_is_shared() {
     let run = compile(&project, &["80", "86"], &GIVE_UP.replace("LINE", "859 + 1"));
     assert!(run.noted("merged the `__CUDA_ARCH__`"), "{run:#?}");
 }
+
+#[test]
+fn heavy_kernels_are_shared_beside_a_light_one_that_differs_unless_they_reach_other_code() {
+    let mut project = Project::new("sharing-heavy");
+    project.use_own_copy_of_toolkit();
+    let by_arch = "inline __device__ int by_arch() {\n#if __CUDA_ARCH__ >= 890\nreturn 2;\n#endif\nreturn 1; }\n";
+    project.write("../toolkit/include/cuda_by_arch.h", by_arch);
+    let comment = format!("\"// {}\\n\"\n", "-".repeat(1000)).repeat(1100);
+    let source = format!(
+        "#include <cuda_by_arch.h>\n{}template <int N> __device__ int get() {{ return by_arch(); }}\n\
+        template <> __device__ int get<0>() {{ return 0; }}\n\
+        __global__ void heavy(int* p) {{ *p = get<WHICH>(); asm volatile({comment}); }}\n",
+        KERNEL.replace("BOUNDS", "64, 1")
+    );
+    for (which, runs) in [("0", 1), ("1", 2)] {
+        let run = compile(&project, &["80", "86", "89"], &source.replace("WHICH", which));
+        assert_eq!(run.ran("cicc"), runs, "{run:#?}");
+    }
+}
