@@ -1,12 +1,13 @@
 //! Makes a heavy file's PTX from a partner's, though their slices differ in unused code or a few light kernels are tuned apart.
 
 use anyhow::Result;
-use cukiln_engine::{Outcome, Saving, Step};
+use cukiln_engine::{Artifact, Outcome, Saving, Step};
 use cukiln_slice::Outline;
 
 use super::Pipeline;
 use super::reuse::{LINE_INFORMATION, SlicedRun};
 use super::share::Lead;
+use crate::room;
 use crate::sharing::ptx;
 
 /// For less PTX, the runs that it takes to derive it cost about as much as compiling it.
@@ -24,26 +25,17 @@ impl Pipeline<'_> {
             return Ok(None);
         };
         let (Some(unsettled), Some(name)) = (&lead.unsettled, command.file("-o")) else { return Ok(None) };
-        let light_bytes: usize = ptx::kernels_named(&lead.ptx, unsettled).map(str::len).sum();
-        let pays = lead.ptx.len() >= FEWEST_BYTES.max(light_bytes * LIGHT_SHARE);
+        let pays = lead.bytes >= FEWEST_BYTES.max(lead.unsettled_bytes * LIGHT_SHARE);
         if !pays || !lead.outcome.is_clean() || !self.reaches_the_same_code(index, &lead)? {
             return Ok(None);
         }
         let led = &self.plan.commands[lead.cicc];
         let mut outcome = self.retarget(&lead.outcome, led, command)?;
         if !unsettled.is_empty() {
-            let shared = String::from_utf8(outcome.outputs[name].read()?).ok();
-            // If the leader's light kernels come out the same without the heavy ones, so will this architecture's.
-            let Some((shared, before)) = shared.zip(self.light_kernels(lead.cicc, unsettled)?) else { return Ok(None) };
-            if !ptx::kernels_named(&before, unsettled).eq(ptx::kernels_named(&shared, unsettled)) {
-                return Ok(None);
-            }
-            let Some(grafted) =
-                self.light_kernels(index, unsettled)?.and_then(|own| ptx::graft(&shared, &own, unsettled))
-            else {
+            let Some(grafted) = self.graft([lead.cicc, index], &outcome.outputs[name], unsettled)? else {
                 return Ok(None);
             };
-            outcome.outputs.insert(name.to_owned(), self.engine.artifact(grafted.as_bytes())?);
+            outcome.outputs.insert(name.to_owned(), grafted);
         }
         let text = format!("takes its heavy kernels from {}", led.arch().unwrap_or_default());
         self.engine.saved(Saving::Shared, &self.subject_of(command), &text);
@@ -61,18 +53,36 @@ impl Pipeline<'_> {
         if texts[0].digest == texts[1].digest {
             return Ok(true);
         }
-        let is_likely = self.scan(&step.subject, own.text.size()?, || {
+        let likely_pair = self.scan(&step.subject, 2 * own.text.size()?, || {
             let classifier = libraries.classifier();
             let options = self.slicer_options(&classifier);
-            let hash = |text: Vec<u8>| Outline::of(&text, &options, false).map(|mut it| it.device_side_hash());
-            Ok(hash(texts[0].read()?) == hash(texts[1].read()?))
+            // The launch stub repeats the kernels' places, which the unoptimised code does not show.
+            let hash = |text: &[u8]| {
+                Outline::of(text, &options, false).map(|mut it| (it.device_side_hash(), it.kernel_places_hash()))
+            };
+            let [one, other] = align_ends([texts[0].read()?, texts[1].read()?]);
+            let store = || anyhow::Ok([self.engine.artifact(&one)?, self.engine.artifact(&other)?]);
+            (hash(&one) == hash(&other)).then(store).transpose()
         })?;
         let run = SlicedRun { pipeline: self, index: lead.cicc, step: &step, slice };
-        Ok(is_likely && run.makes_the_same_code_of(&own.text, &lead.outcome)?)
+        likely_pair.map_or(Ok(false), |pair| run.makes_the_same_code_of(pair, &lead.outcome))
+    }
+
+    /// The leader's PTX with the follower's own code for some kernels.
+    fn graft(&self, [leader, follower]: [usize; 2], shared: &Artifact, kernels: &[String]) -> Result<Option<Artifact>> {
+        let light = self.light_kernels(leader, kernels)?.zip(self.light_kernels(follower, kernels)?);
+        let Some((leaders, own)) = light else { return Ok(None) };
+        let _share = room::FOR_SCANS.take(shared.size()?);
+        let texts = [shared.read()?, leaders.read()?, own.read()?].map(String::from_utf8);
+        let [Ok(shared), Ok(leaders), Ok(own)] = texts else { return Ok(None) };
+        // If the leader's light kernels come out the same without the heavy ones, so will the follower's.
+        let stand_alone = ptx::kernels_named(&leaders, kernels).eq(ptx::kernels_named(&shared, kernels));
+        let grafted = ptx::graft(&shared, &own, kernels).filter(|_| stand_alone);
+        Ok(grafted.map(|text| self.engine.artifact(text.as_bytes())).transpose()?)
     }
 
     /// The PTX of a slice in which only these kernels, and other instances of their templates, have bodies.
-    fn light_kernels(&self, cicc: usize, kernels: &[String]) -> Result<Option<String>> {
+    fn light_kernels(&self, cicc: usize, kernels: &[String]) -> Result<Option<Artifact>> {
         let (Some((step, slice)), Some(libraries)) = (self.sliced_step(cicc), &self.libraries) else { return Ok(None) };
         let mut step = Step { kind: "light kernels", ..step };
         let text = &mut step.inputs[slice].1;
@@ -82,12 +92,26 @@ impl Pipeline<'_> {
         };
         let light = self.scan(&step.subject, text.size()?, || {
             let classifier = libraries.classifier();
-            Ok(cukiln_slice::with_only_kernels(&text.read()?, &self.slicer_options(&classifier), &is_wanted))
+            let light = cukiln_slice::with_only_kernels(&text.read()?, &self.slicer_options(&classifier), &is_wanted);
+            Ok(light.map(|light| self.engine.artifact(&light)).transpose()?)
         })?;
         let Some(light) = light else { return Ok(None) };
-        *text = self.engine.artifact(&light)?;
+        *text = light;
         // What the other kernels used is now unused.
         step.args.insert(0, "-w".into());
-        Ok(self.ptx_of(cicc, &self.engine.run(&step)?)?.and_then(|ptx| String::from_utf8(ptx).ok()))
+        Ok(self.ptx_of(cicc, &self.engine.run(&step)?).cloned())
     }
+}
+
+/// Puts the texts' common end on the same physical lines, which some names in unoptimised code are made from.
+fn align_ends(mut texts: [Vec<u8>; 2]) -> [Vec<u8>; 2] {
+    let common = texts[0].iter().rev().zip(texts[1].iter().rev()).take_while(|(one, other)| one == other).count();
+    // Blank lines before a line marker move nothing else.
+    let Some(marker) = memchr::memmem::find(&texts[0][texts[0].len() - common..], b"\n# ") else { return texts };
+    let lines = texts.each_ref().map(|text| memchr::memchr_iter(b'\n', text).count());
+    for (text, own) in texts.iter_mut().zip(lines) {
+        let place = text.len() - common + marker;
+        text.splice(place..place, std::iter::repeat_n(b'\n', lines[0].max(lines[1]) - own));
+    }
+    texts
 }

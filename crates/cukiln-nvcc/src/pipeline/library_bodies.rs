@@ -75,7 +75,7 @@ impl Pipeline<'_> {
                 false => self.note_unsliced("cicc has something to say about code that the C++ library calls"),
             }
             let whole = self.run_anywhere(&self.whole_step(index)?)?;
-            let code = |it: &Outcome| Some(it.outputs.get(self.plan.commands[index].file("-o")?)?.digest);
+            let code = |it: &Outcome| Some(self.ptx_of(index, it)?.digest);
             let has_failed = !whole.succeeded();
             if !has_failed && code(&whole) != code(quiet) {
                 return Err(Unsupported("cicc makes other code of the whole input than of its slice".into()).into());

@@ -195,13 +195,12 @@ impl SlicedRun<'_> {
         Ok((before.is_some() && before == facts.unoptimised).then_some("cicc makes the same unoptimised code of it"))
     }
 
-    /// Whether cicc makes the same unoptimised code of another text as of the slice, which gave `outcome`.
-    pub fn makes_the_same_code_of(&self, other: &Artifact, outcome: &Outcome) -> Result<bool> {
+    /// Whether cicc makes the same unoptimised code of two texts, and the stub that `outcome` has.
+    pub fn makes_the_same_code_of(&self, [one, other]: [Artifact; 2], outcome: &Outcome) -> Result<bool> {
         let stub = self.stub_text(outcome)?;
-        let code =
-            |text: &Artifact| anyhow::Ok(self.unoptimised(text.clone(), &stub)?.and_then(|it| self.code_digest(&it)));
-        let of_other = code(other)?;
-        Ok(of_other.is_some() && of_other == code(self.text())?)
+        let code = |text| anyhow::Ok(self.unoptimised(text, &stub)?.and_then(|it| self.code_digest(&it)));
+        let of_one = code(one)?;
+        Ok(of_one.is_some() && of_one == code(other)?)
     }
 
     fn stub_text(&self, outcome: &Outcome) -> Result<Vec<u8>> {
@@ -213,7 +212,7 @@ impl SlicedRun<'_> {
     }
 
     fn code_digest(&self, outcome: &Outcome) -> Option<Digest> {
-        Some(outcome.outputs.get(self.command().file("-o")?)?.digest)
+        Some(self.pipeline.ptx_of(self.index, outcome)?.digest)
     }
 
     fn with_text(&self, text: Artifact) -> Step {
@@ -229,7 +228,7 @@ impl SlicedRun<'_> {
         step.args.retain(|arg| arg != STOP_AT_WARNINGS);
         step.args.insert(0, NOT_DEFINED.into());
         let outcome = engine.execute(&step)?;
-        let read_ptx = |outcome| self.pipeline.ptx_of(self.index, outcome);
+        let read_ptx = |outcome| self.pipeline.ptx_of(self.index, outcome).map(Artifact::read).transpose();
         let (Some(ptx), Some(last_ptx)) = (read_ptx(&outcome)?, read_ptx(last)?) else { return Ok(false) };
         let is_old = |line: &&[u8]| memchr::memmem::find(&last_ptx, line).is_some();
         let mut kernels =

@@ -9,8 +9,8 @@ use super::preprocess::arch_of;
 use super::reuse::LINE_INFORMATION;
 use crate::sharing::occupancy::{Proviso, REPORT_FLAGS, take_report};
 use crate::sharing::printed_arch::{STAND_IN, fill_in};
-use crate::sharing::{Likeness, Sensitivity, arch_number, are_partners, target_of};
-use crate::{Command, Role, strings};
+use crate::sharing::{Likeness, Sensitivity, arch_number, are_partners, ptx, target_of};
+use crate::{Command, Role, room, strings};
 
 /// Among cicc's outputs.
 const REPORT: &str = "cukiln-live-values";
@@ -28,9 +28,11 @@ pub(super) struct Slice {
 pub(super) struct Lead {
     pub cicc: usize,
     pub outcome: Outcome,
-    pub ptx: String,
     /// The kernels that cicc may tune differently for the follower. `None` if there may be more to it.
     pub unsettled: Option<Vec<String>>,
+    /// The size of the PTX, and of those kernels in it.
+    pub bytes: usize,
+    pub unsettled_bytes: usize,
 }
 
 impl Pipeline<'_> {
@@ -72,6 +74,7 @@ impl Pipeline<'_> {
         }
         if let Some((arch, ptx)) = slice.printed_arch.zip(command.file("-o").and_then(|it| outcome.outputs.get_mut(it)))
         {
+            let _share = room::FOR_SCANS.take(ptx.size()?);
             let Some(filled) = String::from_utf8(ptx.read()?).ok().and_then(|it| fill_in(&it, arch)) else {
                 self.note_unsliced("cicc has merged the `__CUDA_ARCH__` that it prints with other code");
                 return Ok(None);
@@ -116,18 +119,20 @@ impl Pipeline<'_> {
     pub(super) fn wait_for(&self, follower: usize, leader: usize, likeness: Likeness) -> Result<Option<Lead>> {
         let outcome = self.is_worth_waiting(follower, leader).then(|| self.run_on_slice(leader)).transpose()?;
         let Some(outcome) = outcome.flatten() else { return Ok(None) };
-        let ptx = String::from_utf8_lossy_owned(self.ptx_of(leader, &outcome)?.context("cicc made no PTX")?);
+        let code = self.ptx_of(leader, &outcome).context("cicc made no PTX")?;
+        let _share = room::FOR_SCANS.take(code.size()?);
+        let code = String::from_utf8_lossy_owned(code.read()?);
         let report = outcome.outputs.get(REPORT).map(Artifact::read).transpose()?.map(String::from_utf8_lossy_owned);
         let unsettled = match likeness {
             Likeness::Equal => Some(Vec::new()),
-            Likeness::EqualIf(proviso) => proviso.unsettled(&ptx, report.as_deref()),
+            Likeness::EqualIf(proviso) => proviso.unsettled(&code, report.as_deref()),
         };
-        Ok(Some(Lead { cicc: leader, outcome, ptx, unsettled }))
+        let unsettled_bytes = ptx::kernels_named(&code, unsettled.as_deref().unwrap_or_default()).map(str::len).sum();
+        Ok(Some(Lead { cicc: leader, outcome, unsettled, bytes: code.len(), unsettled_bytes }))
     }
 
-    pub(super) fn ptx_of(&self, cicc: usize, outcome: &Outcome) -> Result<Option<Vec<u8>>> {
-        let ptx = self.plan.commands[cicc].file("-o").and_then(|name| outcome.outputs.get(name));
-        Ok(ptx.map(Artifact::read).transpose()?)
+    pub(super) fn ptx_of<'o>(&self, cicc: usize, outcome: &'o Outcome) -> Option<&'o Artifact> {
+        outcome.outputs.get(self.plan.commands[cicc].file("-o")?)
     }
 
     /// Waiting in vain doubles the time if every architecture has a core. One that shared last time has no code to reuse.

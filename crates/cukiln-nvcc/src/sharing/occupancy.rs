@@ -9,7 +9,7 @@ use super::ptx;
 pub const REPORT_FLAGS: [&str; 2] = ["--Xopt", "-dump-remat=1"];
 const REPORT_HEAD: &str = "Func ";
 
-/// For a block's threads times their live values. Up to 2,731, 16 blocks fit, which is all that 86 allows.
+/// For a block's threads times their live values. It leaves a margin above the largest that was seen to differ.
 const FEWEST_LIVE_VALUES: u32 = 3328;
 /// What every architecture's multiprocessor holds with room to spare.
 const MOST_BLOCKS: u32 = 8;
