@@ -8,6 +8,7 @@ pub mod ptx;
 
 use memchr::memmem;
 
+use crate::device_pass::LTO_FLAGS;
 use crate::{Command, Plan};
 use occupancy::Proviso;
 
@@ -34,7 +35,8 @@ fn class_of(plan: &Plan, one: &Command, other: &Command) -> Option<&'static Clas
 
 /// Whether two different runs of cicc give the same PTX for some texts.
 pub fn are_partners(plan: &Plan, one: &Command, other: &Command) -> bool {
-    one.arch() != other.arch() && class_of(plan, one, other).is_some()
+    let makes_lto = |cicc: &Command| LTO_FLAGS.iter().any(|flag| cicc.has(flag));
+    one.arch() != other.arch() && !makes_lto(one) && !makes_lto(other) && class_of(plan, one, other).is_some()
 }
 
 /// What in a slice makes cicc's output depend on the architecture.

@@ -69,3 +69,10 @@ fn heavy_kernels_are_shared_beside_a_light_one_that_differs_unless_they_reach_ot
         assert_eq!(run.ran("cicc"), runs, "{run:#?}");
     }
 }
+
+#[test]
+fn a_run_that_makes_lto_code_leads_no_other() {
+    let archs = ["-gencode=arch=compute_89,code=sm_89", "-gencode=arch=compute_80,code=lto_80"];
+    let args = [&archs[..], &["-t1", "-dc", "k.cu"]].concat();
+    assert!(!kernel_project("sharing-lto").assert_same_as_nvcc(&args, &["k.o"]).ok().noted("shares cicc"));
+}
