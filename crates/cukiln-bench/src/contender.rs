@@ -48,6 +48,10 @@ impl Tool {
         !matches!(self, Self::Ninja | Self::Threads | Self::Bazel)
     }
 
+    pub fn has_server(self) -> bool {
+        matches!(self, Self::Sccache | Self::Bazel)
+    }
+
     pub fn is_peer(self) -> bool {
         !matches!(self, Self::Launcher | Self::Build)
     }
@@ -141,8 +145,8 @@ impl<'p> Contender<'p> {
         ninja
     }
 
-    /// Runs a command in the workspace, if this is Bazel or `cukiln build`.
-    fn in_workspace(&self, words: &[&str], with_options: bool) -> Option<Result<()>> {
+    /// A command in the workspace, if this is Bazel or `cukiln build`.
+    fn workspace_command(&self, words: &[&str], with_options: bool) -> Option<Command> {
         let (root, options) = self.project.workspace.as_ref()?;
         let mut command = match self.tool {
             Tool::Build => self.command(&self.project.cukiln),
@@ -153,13 +157,22 @@ impl<'p> Contender<'p> {
             command.arg(format!("--output_base={}/output", self.directory.display()));
         }
         let jobs = (self.tool == Tool::Bazel && with_options).then(|| format!("--jobs={}", self.jobs));
-        Some(run(command.current_dir(root).args(words).args(jobs).args(options.iter().filter(|_| with_options))))
+        command.current_dir(root).args(words).args(jobs).args(options.iter().filter(|_| with_options));
+        Some(command)
+    }
+
+    fn in_workspace(&self, words: &[&str], with_options: bool) -> Option<Result<()>> {
+        Some(run(&mut self.workspace_command(words, with_options)?))
+    }
+
+    pub fn build_command(&self) -> Command {
+        self.workspace_command(&["build"], true).unwrap_or_else(|| self.ninja())
     }
 
     /// Builds, and gives the seconds that it took.
     pub fn build(&self) -> Result<f64> {
         let started = Instant::now();
-        self.in_workspace(&["build"], true).unwrap_or_else(|| run(&mut self.ninja()))?;
+        run(&mut self.build_command())?;
         Ok(started.elapsed().as_secs_f64())
     }
 

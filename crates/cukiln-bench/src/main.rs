@@ -3,6 +3,7 @@
 mod contender;
 mod project;
 mod remote;
+mod turns;
 
 use std::path::PathBuf;
 
@@ -43,6 +44,9 @@ struct Args {
     /// Take only every Nth compile of a compile_commands.json
     #[arg(long, default_value = "1")]
     every: std::num::NonZeroUsize,
+    /// Only build cold, with the tools taking turns of a second. It is for a machine whose speed drifts
+    #[arg(long, conflicts_with_all = ["header", "source", "replay"])]
+    turns: bool,
     /// A shared header to add an unused function to, twice. It is put back afterwards
     #[arg(long)]
     header: Option<PathBuf>,
@@ -69,6 +73,10 @@ fn find_cukiln(named: Option<PathBuf>) -> Result<PathBuf> {
 }
 
 fn compare(args: Args) -> Result<()> {
+    ensure!(
+        !args.turns || !args.peers.iter().any(|peer| peer.has_server()),
+        "the servers of sccache and Bazel cannot take turns: use `--peers threads,ccache`"
+    );
     let cukiln = find_cukiln(args.cukiln)?;
     let jobs = args.jobs.unwrap_or(std::thread::available_parallelism()?.get());
     let project = Project::read(&args.input, args.every.get(), cukiln, args.build_options)?;
@@ -84,6 +92,11 @@ fn compare(args: Args) -> Result<()> {
         project.compiles.len()
     );
     println!("| Scenario | {} |\n|---{}|", names.join(" | "), "|---".repeat(names.len()));
+    if args.turns {
+        let seconds = turns::time_in_turns(contenders.iter().map(Contender::build_command).collect())?;
+        report("Cold, in turns", &contenders, &Vec::from_iter(seconds.into_iter().map(Some)))?;
+        return conclude(&contenders);
+    }
     measure("Cold", &contenders)?;
     measure("No change, first time", &contenders)?;
     let medians = contenders.iter().map(|it| median_time(it).map(Some)).collect::<Result<Vec<_>>>()?;
@@ -123,6 +136,10 @@ fn compare(args: Args) -> Result<()> {
         }
         print_row("All rounds", &contenders, &totals);
     }
+    conclude(&contenders)
+}
+
+fn conclude(contenders: &[Contender]) -> Result<()> {
     contenders.iter().try_for_each(Contender::verify)?;
     let varying = contenders[0].varying_compiles();
     let exception = if varying.is_empty() { "." } else { ", but for these, where nvcc's own differ from run to run:" };
@@ -145,11 +162,14 @@ fn measure(scenario: &str, contenders: &[Contender]) -> Result<Vec<Option<f64>>>
 fn measure_only(scenario: &str, contenders: &[Contender], takes_part: fn(Tool) -> bool) -> Result<Vec<Option<f64>>> {
     let times =
         contenders.iter().map(|it| takes_part(it.tool).then(|| it.build()).transpose()).collect::<Result<Vec<_>>>()?;
-    print_row(scenario, contenders, &times);
-    for launcher in contenders.iter().filter(|it| it.tool == Tool::Launcher) {
-        launcher.compare_with(&contenders[0])?;
-    }
+    report(scenario, contenders, &times)?;
     Ok(times)
+}
+
+/// Also checks the launcher's outputs.
+fn report(scenario: &str, contenders: &[Contender], times: &[Option<f64>]) -> Result<()> {
+    print_row(scenario, contenders, times);
+    contenders.iter().filter(|it| it.tool == Tool::Launcher).try_for_each(|it| it.compare_with(&contenders[0]))
 }
 
 fn print_row(scenario: &str, contenders: &[Contender], times: &[Option<f64>]) {
