@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::Metadata;
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -104,6 +104,19 @@ impl Files {
             }
         }
         Ok((digest, after))
+    }
+
+    /// As [`Self::digest`], with one reading for the digest and the contents. It is for builds that have no journal.
+    pub fn read(&self, path: &Path, contents: &mut Vec<u8>) -> io::Result<(Digest, Signature)> {
+        let (now, mut file) = (Stamp::now(), std::fs::File::open(path)?);
+        file.read_to_end(contents)?;
+        let signature = Signature::of(&file.metadata()?);
+        let digest = self.known_digest(&signature).unwrap_or_else(|| blake3::hash(contents));
+        // Otherwise it may have been written while it was read.
+        if signature.settled_before(now) {
+            self.digests.insert(signature, digest);
+        }
+        Ok((digest, signature))
     }
 
     pub fn is_sound_blob(&self, store: &Store, path: &Path, digest: &Digest) -> bool {

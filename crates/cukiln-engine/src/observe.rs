@@ -7,6 +7,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use cukiln_disk::{Found, Signature, Stamp};
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::questions::Questions;
@@ -23,7 +25,7 @@ pub(crate) struct Observations {
     files: Vec<(PathBuf, Option<Signature>, Digest)>,
     /// Files whose modification time, in seconds, is in the result. Each is among `files` too.
     times: BTreeMap<PathBuf, u64>,
-    directories: BTreeMap<OsString, Directory>,
+    directories: IndexMap<OsString, Directory, FxBuildHasher>,
     working_directory: Option<PathBuf>,
 }
 
@@ -142,7 +144,18 @@ impl<'e> Observer<'e> {
     }
 
     pub fn file(&mut self, path: &Path) {
-        match self.engine.files.digest(&self.engine.store, path) {
+        self.record(path, self.engine.files.digest(&self.engine.store, path));
+    }
+
+    /// As [`Self::file`], for a caller that needs the contents too. They are empty if it cannot be read.
+    pub fn read(&mut self, path: &Path) -> Vec<u8> {
+        let mut contents = Vec::new();
+        self.record(path, self.engine.files.read(path, &mut contents));
+        contents
+    }
+
+    fn record(&mut self, path: &Path, found: std::io::Result<(Digest, Signature)>) {
+        match found {
             Ok((digest, signature)) if signature.settled_before(self.started) => {
                 self.observations.files.push((path.to_owned(), Some(signature), digest));
             }
@@ -204,12 +217,12 @@ impl<'e> Observer<'e> {
 
     fn directory(&mut self, path: &Path) -> &mut Directory {
         let directories = &mut self.observations.directories;
-        if !directories.contains_key(path.as_os_str()) {
+        let index = directories.get_index_of(path.as_os_str()).unwrap_or_else(|| {
             let signature = std::fs::metadata(path).ok().filter(|it| it.is_dir()).map(|it| Signature::of(&it));
             let (exists, signature) = (signature.is_some(), signature.filter(|it| it.settled_before(self.started)));
-            directories.insert(path.into(), Directory { exists, signature, holds: BTreeMap::new() });
-        }
-        directories.get_mut(path.as_os_str()).expect("it was just added")
+            directories.insert_full(path.into(), Directory { exists, signature, holds: BTreeMap::new() }).0
+        });
+        &mut directories[index]
     }
 }
 

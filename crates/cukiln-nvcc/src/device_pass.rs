@@ -2,7 +2,7 @@
 //!
 //! The lists hold only what has been seen to give nvcc's own bytes.
 
-use crate::{Plan, Role};
+use crate::{Command, Plan, Role};
 
 /// Compiler versions, as major and minor, on which slicing has been checked.
 const SLICED_VERSIONS: &[[u32; 2]] = &[[12, 9], [13, 0], [13, 5]];
@@ -17,7 +17,7 @@ const SLICEABLE_FLAGS: &str = "--c++11 --c++14 --c++17 --c++20 --static-host-stu
     --gen_device_file_name --gen_module_id_file --simt-only -o";
 
 /// A run of cicc with one of these reads its whole input. The other passes are those of any relocatable compile.
-pub const LTO_FLAGS: [&str; 2] = ["-lto", "-olto"];
+const LTO_FLAGS: [&str; 2] = ["-lto", "-olto"];
 
 pub fn is_checked(plan: &Plan) -> bool {
     plan.version().is_some_and(|[major, minor, _]| SLICED_VERSIONS.contains(&[major, minor]))
@@ -32,4 +32,8 @@ pub fn reason_not_to_slice(plan: &Plan) -> Option<String> {
     let mut names = flags.map(|flag| flag.split_once('=').map_or(&**flag, |(name, _)| name));
     let unknown = names.find(|name| !SLICEABLE_FLAGS.split_whitespace().chain(LTO_FLAGS).any(|known| known == *name));
     unknown.map(|flag| format!("of cicc's flag `{flag}`"))
+}
+
+pub fn makes_lto(cicc: &Command) -> bool {
+    LTO_FLAGS.iter().any(|flag| cicc.has(flag))
 }

@@ -72,8 +72,7 @@ impl SearchPath {
             explained.extend(lookup.find(Some(Path::new("")), name));
         }
         for file in files {
-            let text = std::fs::read(file).unwrap_or_default();
-            lookup.observer.file(file);
+            let text = lookup.observer.read(file);
             if is_untrackable(&text) {
                 lookup.observer.never_reuse();
             }

@@ -2,7 +2,7 @@
 
 use std::sync::{Condvar, Mutex};
 
-use cukiln_engine::{Digest, Engine, Key, STEP_DIR};
+use cukiln_engine::{Artifact, Engine, Key, Outcome, STEP_DIR};
 use cukiln_slice::Unproven;
 
 use crate::Command;
@@ -12,12 +12,14 @@ const UNKEYED_FLAG_PREFIXES: [&str; 7] = ["-D", "-U", "-I", "-iquote", "-isystem
 /// Beyond this many, the declarations of old toolkits and configurations are forgotten.
 const MOST_PROVEN: usize = 200_000;
 
+const FIRST_TEXT: &str = "first text";
+
 static PIONEERS: Mutex<usize> = Mutex::new(0);
 static PIONEER_ENDED: Condvar = Condvar::new();
 
 /// The hashes of the declarations that some tools, under certain flags, have accepted in silence.
 pub struct Proofs {
-    key: Digest,
+    key: Key,
     sorted: Vec<u64>,
     _pioneer: Option<Pioneer>,
 }
@@ -33,8 +35,8 @@ impl Drop for Pioneer {
 }
 
 impl Proofs {
-    /// `key` covers the tools.
-    pub fn load(engine: &Engine, key: Key, commands: &[&Command]) -> Self {
+    /// Adds the commands' flags to a key that covers their tools.
+    pub fn key(key: Key, commands: &[&Command]) -> Key {
         let is_flag = |arg: &&String| {
             arg.starts_with('-')
                 && !arg.contains(STEP_DIR)
@@ -50,20 +52,53 @@ impl Proofs {
                 key = key.text(&pair[1]);
             }
         }
-        let key = key.finish();
+        key
+    }
+
+    pub fn load(engine: &Engine, key: Key) -> Self {
         let mut pioneers = PIONEERS.lock().unwrap();
         loop {
-            let sorted: Vec<u64> = engine.store().read(&key).unwrap_or_default();
+            let proofs = Self::stored(engine, &key);
             // A compile that waits for a server leaves its core idle.
-            if !sorted.is_empty() || engine.has_remote() {
-                return Self { key, sorted, _pioneer: None };
+            if proofs.are_at_hand(engine) || engine.has_remote() {
+                return proofs;
             }
             if *pioneers < engine.cores() {
                 *pioneers += 1;
-                return Self { key, sorted, _pioneer: Some(Pioneer) };
+                return Self { _pioneer: Some(Pioneer), ..proofs };
             }
             pioneers = PIONEER_ENDED.wait(pioneers).unwrap();
         }
+    }
+
+    /// As [`Self::load`], but it never waits.
+    pub fn stored(engine: &Engine, key: &Key) -> Self {
+        Self { key: key.clone(), sorted: engine.store().read(&key.finish()).unwrap_or_default(), _pioneer: None }
+    }
+
+    pub fn reload(&self, engine: &Engine) -> Self {
+        Self::stored(engine, &self.key)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.sorted.is_empty()
+    }
+
+    /// Whether there are some, if only in a text that is yet to be read.
+    pub fn are_at_hand(&self, engine: &Engine) -> bool {
+        !self.is_empty() || self.unread_first_text(engine).is_some()
+    }
+
+    pub fn keep_first_text(&self, engine: &Engine, text: &Artifact, messages: &str) {
+        let outputs = [(FIRST_TEXT.to_owned(), text.clone())].into();
+        let outcome = Outcome { stderr: messages.into(), outputs, ..Outcome::default() };
+        engine.keep(&self.key.clone().text(FIRST_TEXT), &outcome);
+    }
+
+    /// With the messages that it drew.
+    pub fn unread_first_text(&self, engine: &Engine) -> Option<(Artifact, String)> {
+        let mut outcome = self.is_empty().then(|| engine.find(&self.key.clone().text(FIRST_TEXT)))??;
+        Some((outcome.outputs.remove(FIRST_TEXT)?, outcome.messages()))
     }
 
     pub fn holds(&self, hash: u64) -> bool {
@@ -79,12 +114,11 @@ impl Proofs {
         let new: Vec<_> = declarations.iter().filter(is_quiet).map(|it| it.hash).collect();
         if !new.is_empty() {
             // Read afresh, to keep what other compiles have added meanwhile.
-            let mut all: Vec<u64> =
-                engine.store().read(&self.key).filter(|all: &Vec<u64>| all.len() < MOST_PROVEN).unwrap_or_default();
+            let mut all = Some(self.reload(engine).sorted).filter(|all| all.len() < MOST_PROVEN).unwrap_or_default();
             all.extend(new);
             all.sort_unstable();
             all.dedup();
-            engine.store().write(&self.key, &all);
+            engine.store().write(&self.key.finish(), &all);
         }
     }
 }

@@ -32,7 +32,9 @@ mod waiting;
 
 pub use kernels::with_only_kernels;
 pub use printed::replace_printed;
-pub use proven::{HostOptions, ProvenSlice, Sliced, Unproven, slice_for_host, slice_without_host_pass};
+pub use proven::{
+    HostOptions, ProvenSlice, Sliced, Unproven, library_declarations, slice_for_host, slice_without_host_pass,
+};
 
 pub use outline::{Changes, Outline, Spare};
 

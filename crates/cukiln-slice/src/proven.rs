@@ -62,6 +62,12 @@ pub fn slice_without_host_pass(text: &[u8], options: &Options, is_proven: &dyn F
     slice(text, options, is_proven, None)
 }
 
+/// What compiling the whole of a text proves.
+pub fn library_declarations(text: &[u8], origin_of: &dyn Fn(&[u8]) -> Origin) -> Vec<Unproven> {
+    let options = Options { origin_of, relocatable: false, relaxed_constexpr: false };
+    slice(text, &options, &|_| false, None).map(|(_, slice)| slice.unproven).unwrap_or_default()
+}
+
 fn slice(
     text: &[u8],
     options: &Options,

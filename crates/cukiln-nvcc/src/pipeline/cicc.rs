@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 use cukiln_engine::{Artifact, Outcome, Step};
+use cukiln_slice::ProvenSlice;
 
 use super::Pipeline;
 use super::share::Slice;
-use crate::device_pass::LTO_FLAGS;
+use crate::device_pass::makes_lto;
 use crate::host_pass::{ends_near_the_last_column, flag_that_records_the_stub, optimises};
 use crate::{Command, Role};
 
@@ -22,7 +23,7 @@ impl Pipeline<'_> {
     /// Why this run of cicc must read its whole input, though the other passes need not.
     pub(super) fn reason_for_whole_input(&self, cicc: &Command) -> Option<String> {
         match self.compile_of_the_stub_of(cicc).and_then(flag_that_records_the_stub) {
-            _ if LTO_FLAGS.iter().any(|flag| cicc.has(flag)) => Some("LTO".into()),
+            _ if makes_lto(cicc) => Some("LTO".into()),
             flag => flag.map(|flag| format!("the host compiler's flag `{flag}`")),
         }
     }
@@ -65,14 +66,18 @@ impl Pipeline<'_> {
         let Some(place) = whole.inputs.iter().position(is_text).filter(|_| takes_a_slice) else {
             return self.run_anywhere(&whole);
         };
-        let Some(libraries) = self.libraries_for(&whole.inputs[place].1)? else { return self.run_anywhere(&whole) };
+        let input = &whole.inputs[place].1;
+        let Some(libraries) = self.libraries_for(input)? else { return self.run_anywhere(&whole) };
         let proofs = self.proofs(&[index])?;
-        let slice = self.scan(&whole.subject, whole.inputs[place].1.size()?, || {
-            let (text, classifier) = (whole.inputs[place].1.read()?, libraries.classifier());
-            let slice =
-                cukiln_slice::slice_without_host_pass(&text, &self.slicer_options(&classifier), &|it| proofs.holds(it));
-            slice.map(|slice| self.put_aside(slice, &whole.inputs[place].1)).transpose()
-        })?;
+        let slice = match proofs.is_empty() {
+            true => Some((input.clone(), ProvenSlice::default())),
+            false => self.scan(&whole.subject, input.size()?, || {
+                let (text, classifier) = (input.read()?, libraries.classifier());
+                let options = self.slicer_options(&classifier);
+                let slice = cukiln_slice::slice_without_host_pass(&text, &options, &|it| proofs.holds(it));
+                slice.map(|slice| self.put_aside(slice, input)).transpose()
+            })?,
+        };
         let Some((text, slice)) = slice else { return self.run_anywhere(&whole) };
         let mut step = whole.clone();
         step.inputs[place].1 = text;
@@ -82,7 +87,7 @@ impl Pipeline<'_> {
             outcome = self.run_anywhere(&whole)?;
         }
         if outcome.succeeded() {
-            proofs.add(self.engine, &slice.unproven, &outcome.messages());
+            self.prove(&proofs, &slice, input, &outcome.messages())?;
         }
         Ok(outcome)
     }

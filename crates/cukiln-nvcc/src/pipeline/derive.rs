@@ -5,6 +5,7 @@ use cukiln_engine::{Artifact, Outcome, Saving, Step};
 use cukiln_slice::Outline;
 
 use super::Pipeline;
+use super::host::count_lines;
 use super::reuse::{LINE_INFORMATION, SlicedRun};
 use super::share::Lead;
 use crate::room;
@@ -108,7 +109,7 @@ fn align_ends(mut texts: [Vec<u8>; 2]) -> [Vec<u8>; 2] {
     let common = texts[0].iter().rev().zip(texts[1].iter().rev()).take_while(|(one, other)| one == other).count();
     // Blank lines before a line marker move nothing else.
     let Some(marker) = memchr::memmem::find(&texts[0][texts[0].len() - common..], b"\n# ") else { return texts };
-    let lines = texts.each_ref().map(|text| memchr::memchr_iter(b'\n', text).count());
+    let lines = texts.each_ref().map(|text| count_lines(text));
     for (text, own) in texts.iter_mut().zip(lines) {
         let place = text.len() - common + marker;
         text.splice(place..place, std::iter::repeat_n(b'\n', lines[0].max(lines[1]) - own));

@@ -17,7 +17,8 @@ const TOO_LONG: &str = "GCC may run out of numbers for its columns";
 pub(super) struct SlicedHost {
     slice: ProvenSlice,
     proofs: Proofs,
-    /// Of the whole input.
+    whole: Artifact,
+    /// Of the whole input, if anything was dropped.
     lines: usize,
 }
 
@@ -70,6 +71,10 @@ impl Pipeline<'_> {
             return Ok(None);
         }
         let proofs = self.proofs(&[index, compile])?;
+        if proofs.is_empty() {
+            let unsliced = SlicedHost { slice: ProvenSlice::default(), proofs, whole: input.clone(), lines: 0 };
+            return Ok(Some((whole.clone(), unsliced)));
+        }
         let compile = &self.plan.commands[compile];
         self.scan(&whole.subject, input.size()?, || {
             let Some(later_text) = later_text(libraries.toolkit_dirs()) else { return Ok(None) };
@@ -93,7 +98,7 @@ impl Pipeline<'_> {
             };
             let (text, slice) = self.put_aside(slice, input)?;
             let step = Step { inputs: vec![(name.clone(), text)], ..whole.clone() };
-            Ok(Some((step, SlicedHost { slice, proofs, lines })))
+            Ok(Some((step, SlicedHost { slice, proofs, whole: input.clone(), lines })))
         })
     }
 
@@ -118,7 +123,7 @@ impl Pipeline<'_> {
             }
         };
         if outcome.succeeded() {
-            sliced.proofs.add(self.engine, &sliced.slice.unproven, &(of_slice.messages() + &outcome.messages()));
+            self.prove(&sliced.proofs, &sliced.slice, &sliced.whole, &(of_slice.messages() + &outcome.messages()))?;
         }
         Ok(outcome)
     }
@@ -155,20 +160,11 @@ impl Pipeline<'_> {
         Ok((text.map_or_else(|| Ok(whole.clone()), |text| self.engine.artifact(&text))?, slice))
     }
 
-    /// What has been proven for the tools and the flags of some commands.
-    pub(super) fn proofs(&self, indices: &[usize]) -> Result<Proofs> {
-        let mut key = crate::environment_key(self.engine, "proven declarations")?;
-        for tool in self.host.compile_tools.iter().chain(indices.iter().map(|&index| &self.programs[index])) {
-            key = key.digest(&self.engine.tool_digest(tool)?);
-        }
-        Ok(Proofs::load(self.engine, key, &indices.iter().map(|&index| &self.plan.commands[index]).collect::<Vec<_>>()))
-    }
-
     fn note_host_unsliced(&self, reason: &str) {
         self.engine.note(self.subject, &format!("the host pass saw everything, because {reason}"));
     }
 }
 
-fn count_lines(text: &[u8]) -> usize {
+pub(super) fn count_lines(text: &[u8]) -> usize {
     memchr::memchr_iter(b'\n', text).count()
 }

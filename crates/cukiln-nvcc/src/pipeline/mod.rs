@@ -8,6 +8,7 @@ mod library_bodies;
 mod moved_toolkit;
 mod portable;
 mod preprocess;
+mod prove;
 mod ptxas;
 mod reuse;
 mod share;

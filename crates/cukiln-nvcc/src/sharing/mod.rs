@@ -8,7 +8,7 @@ pub mod ptx;
 
 use memchr::memmem;
 
-use crate::device_pass::LTO_FLAGS;
+use crate::device_pass::makes_lto;
 use crate::{Command, Plan};
 use occupancy::Proviso;
 
@@ -35,7 +35,6 @@ fn class_of(plan: &Plan, one: &Command, other: &Command) -> Option<&'static Clas
 
 /// Whether two different runs of cicc give the same PTX for some texts.
 pub fn are_partners(plan: &Plan, one: &Command, other: &Command) -> bool {
-    let makes_lto = |cicc: &Command| LTO_FLAGS.iter().any(|flag| cicc.has(flag));
     one.arch() != other.arch() && !makes_lto(one) && !makes_lto(other) && class_of(plan, one, other).is_some()
 }
 

@@ -44,6 +44,19 @@ fn prove_headers(project: &Project, source: &str, flags: &str) {
 }
 
 #[test]
+fn the_first_text_is_read_once_by_the_next_compile_and_its_warnings_stay() {
+    let mut project = Project::new("first-text");
+    project.use_own_copy_of_toolkit();
+    project.write("../toolkit/include/cuda_idle.h", "__device__ inline void idle() { 1 == 2; }\n");
+    // One scan lists the headers, one slices, and one reads the first text.
+    for (value, scans) in [(1, 1), (2, 3), (3, 2)] {
+        project.write("k.cu", format!("#include <cuda_idle.h>\n__global__ void k(int* p) {{ *p = {value}; }}\n"));
+        let run = project.assert_same_as_nvcc(&["-ptx", "-std=c++14", "k.cu"], &["k.ptx"]).ok();
+        assert_eq!(run.says(&["cuda_idle.h(1): warning"]).ran("scan"), scans);
+    }
+}
+
+#[test]
 fn a_sliced_host_pass_emits_templates_in_nvccs_order() {
     let source = "#include <algorithm>\n#include <cmath>\n#include <iostream>\n#include <map>\n#include <string>\n#include <vector>\n\
         template <class T> T larger(T a, T b) { std::swap(a, b); return LARGER(a, b); }\n\
@@ -331,6 +344,8 @@ fn launching_a_template_kernel_that_another_file_defines_names_the_flag() {
 fn gcc_preprocesses_for_the_device_only_where_it_may_have_something_to_say() {
     let project = kernel_project("device-text");
     project.write("comment.h", "/* /* */\n");
+    let first = project.cukiln("nvcc -c k.cu -lineinfo -Xcompiler -Wcomment").ok();
+    assert_eq!((first.ran("preprocess"), first.ran("own preprocess")), (2, 0), "nothing is proven yet");
     for (device_only, gcc_runs) in [
         ("#include <cassert>\n#undef SCALE\n#define SCALE (assert(p), _Pragma(\"nv_diag_suppress 177\") __LINE__)", 1),
         ("#warning on the device", 2),

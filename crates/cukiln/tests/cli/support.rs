@@ -21,9 +21,12 @@ static WARM_ENTRIES: LazyLock<PathBuf> = LazyLock::new(|| {
         cuda_library(name = 'whole', srcs = ['empty.cu'])\ncuda_library(name = 'rdc', srcs = ['empty.cu'], rdc = True)\n\
         cuda_library(name = 'cpp14', srcs = ['empty.cu'], rdc = True, copts = ['-std=c++14'])";
     project.write("BUILD", build);
-    project.write("empty.cu", "#include <cstdio>\n");
-    for command in ["build //...", "nvcc -c empty.cu", "nvcc -O2 -c empty.cu"] {
-        project.cukiln(command).ok();
+    // The second compile turns the first one's text into proofs.
+    for text in ["#include <cstdio>\n", "#include <cstdio>\n\n"] {
+        project.write("empty.cu", text);
+        for command in ["build //...", "nvcc -c empty.cu", "nvcc -O2 -c empty.cu"] {
+            project.cukiln(command).ok();
+        }
     }
     project.outside.join("cache/v1/entries")
 });
