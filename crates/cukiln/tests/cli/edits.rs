@@ -1,6 +1,6 @@
 //! After an edit, device code is reused exactly when nvcc would make the same.
 
-use crate::support::Project;
+use crate::support::{LIGHT_HEADERS, Project};
 
 const HEADER: &str = "#pragma once\n#include <cstdio>\n#include <vector>\n\
     __device__ inline float twice(float x) { return 2 * x; }\n\
@@ -59,10 +59,10 @@ fn edits_that_cannot_reach_the_device_reuse_its_code() {
 fn a_host_call_that_makes_cicc_number_a_string_is_a_change() {
     let named = "constexpr const char* name = \"a\";\ninline __host__ __device__ int both(int n) { return name[n]; }";
     let edits = [("k.cuh", "// header", named, true), ("k.cu", "return all.size();", "return both(n);", true)];
-    check_edits("named-string", "", &edits);
+    check_edits("named-string", LIGHT_HEADERS, &edits);
     let operator = "struct N { int n; };\ninline __host__ __device__ int operator-(N a) { return \"abc\"[a.n]; }";
     let edits = [("k.cuh", "// header", operator, true), ("k.cu", "return all.size();", "return -N{n};", true)];
-    check_edits("operator-string", "", &edits);
+    check_edits("operator-string", LIGHT_HEADERS, &edits);
     let edits = [
         ("k.cuh", "// header", "constexpr int letter(int n) { return \"abc\"[n]; }", false),
         ("k.cu", "// source", "int plain(int n) { return n; }", false),
@@ -89,7 +89,7 @@ fn an_edit_that_leaves_something_unused_draws_nvccs_warning() {
         for (code, warns) in [(before, false), (after, true)] {
             project
                 .write("k.cu", format!("void first() {{}}\n__global__ void k() {{}}\n{}\n", text.replace('@', code)));
-            let run = project.assert_same_as_nvcc(&["-c", "k.cu"], &["k.o"]).ok();
+            let run = project.assert_same_as_nvcc(&["-c", "k.cu", LIGHT_HEADERS], &["k.o"]).ok();
             assert_eq!(run.stderr.contains("warning #"), warns, "{text}: {run:#?}");
         }
     }
@@ -104,7 +104,7 @@ fn an_edit_among_private_functions_that_keep_their_callers_reuses_device_code() 
         ("k.cu", "n + calls++", "n - calls++", false),
         ("k.cu", "return inner(n);", "return inner(n) * 2;", false),
     ];
-    check_edits("private-edits", "", &edits);
+    check_edits("private-edits", LIGHT_HEADERS, &edits);
 }
 
 #[test]
@@ -119,7 +119,7 @@ fn what_only_a_device_pass_objects_to_is_still_reported() {
         ("k.cu", "// source", "__device__ inline int calls_the_host() { return report(1); }\n// source", false),
         ("k.cu", "// source", "__device__ void emitted() { calls_the_host(); }", true),
     ];
-    check_edits("device-only-errors", "", &edits);
+    check_edits("device-only-errors", LIGHT_HEADERS, &edits);
 }
 
 #[test]

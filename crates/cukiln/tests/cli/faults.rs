@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use crate::support::{CUKILN, Project, seeded, seeds};
 
 const BUILD: &str = r#"load("@rules_cuda//cuda:defs.bzl", "cuda_library")
-cuda_library(name = "kernel", srcs = ["k.cu"], rdc = True)
+cuda_library(name = "kernel", srcs = ["k.cu"], rdc = True, copts = ["-std=c++14"])
 cc_binary(name = "program", srcs = ["main.cc"], deps = [":kernel"])
 "#;
 const OUTPUTS: [&str; 2] = ["cukiln-bin/program", "cukiln-bin/libkernel.a"];

@@ -9,7 +9,7 @@ use crate::support::{Project, seeded, seeds};
 
 const BUILD: &str = r#"load("@rules_cuda//cuda:defs.bzl", "cuda_library")
 cc_library(name = "headers", hdrs = glob(["*/*.h"]), includes = ["first", "second"], defines = ["FROM_BUILD=10"])
-cuda_library(name = "kernel", srcs = ["src/k.cu"], deps = [":headers"])
+cuda_library(name = "kernel", srcs = ["src/k.cu"], copts = ["-std=c++14"], deps = [":headers"])
 cc_binary(name = "program", srcs = glob(["src/*.cc"]), deps = [":kernel", ":headers"])
 "#;
 const KERNEL: &str = "#include \"value.h\"\n#include <outside.h>\n\

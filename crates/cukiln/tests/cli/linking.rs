@@ -5,6 +5,8 @@ use object::{Object, ObjectSection, ObjectSymbol};
 use crate::support::{Project, TOOLKIT};
 
 pub const SHAPES: &str = "//... -- -//errors/...";
+/// The shapes compile the same few sources, and with one seed they share that work.
+pub const ONE_SEED: &str = "--@rules_cuda//cuda:copts=--frandom-seed=1";
 pub const STATIC_RUNTIME: &str = "--@rules_cuda//cuda:runtime=@cuda//:cuda_runtime_static";
 
 pub fn cases(name: &str) -> Project {
@@ -37,7 +39,8 @@ fn every_shape_links_with_one_counter() {
     let project = cases("shapes");
     assert_eq!(project.cukiln("build //header_only:twice").ok().steps(), [""; 0]);
     assert_eq!(project.cukiln("build //diamond:test").ok().ran("nvlink"), 1);
-    for (options, uses_shared_runtime) in [("", true), (STATIC_RUNTIME, false), ("--archs=lto_90", true)] {
+    let lto = format!("--archs=lto_90 {ONE_SEED}");
+    for (options, uses_shared_runtime) in [("", true), (STATIC_RUNTIME, false), (&lto, true)] {
         let run = project.cukiln(&format!("build {options} {SHAPES}")).ok();
         assert_eq!(run.stderr.matches("warning").count(), 1, "{}", run.stderr);
         run.says(&["each have their own copy of the device variables of `//two_shared_libraries:base`"]);

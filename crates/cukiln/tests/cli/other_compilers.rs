@@ -1,6 +1,6 @@
 //! Real builds with a second toolkit, and with clang.
 
-use crate::linking::{SHAPES, cases, device_definitions};
+use crate::linking::{ONE_SEED, SHAPES, cases, device_definitions};
 use crate::promise::check_slicing_cases;
 use crate::random_graphs::Graph;
 use crate::support::{Project, conda_environment};
@@ -21,7 +21,7 @@ fn with_cuda_12_9(mut project: Project) -> Project {
 #[test]
 fn conda_forges_toolkit_links_every_shape_and_keeps_the_promise() {
     let project = with_cuda_12_9(cases("conda"));
-    project.cukiln(&format!("build {SHAPES}")).ok();
+    project.cukiln(&format!("build {ONE_SEED} {SHAPES}")).ok();
     assert_eq!(device_definitions(&project.read("cukiln-bin/lto_diamond/test"), "counter"), 1);
     // Before CUDA 13 a device variable's host twin is exported, and another library's could take its place.
     for archs in ["sm_90", "lto_90"] {

@@ -1,6 +1,6 @@
 //! The fast path gives nvcc's own bytes, status and messages.
 
-use crate::support::Project;
+use crate::support::{LIGHT_HEADERS, Project};
 
 const KERNEL: &str = "#include <cstdio>\n#include \"scale.h\"\n\
     static __global__ void scale(float* p) { p[threadIdx.x] *= sinf(SCALE); printf(\"%f\", *p); }\n\
@@ -51,7 +51,7 @@ fn the_first_text_is_read_once_by_the_next_compile_and_its_warnings_stay() {
     // One scan lists the headers, one slices, and one reads the first text.
     for (value, scans) in [(1, 1), (2, 3), (3, 2)] {
         project.write("k.cu", format!("#include <cuda_idle.h>\n__global__ void k(int* p) {{ *p = {value}; }}\n"));
-        let run = project.assert_same_as_nvcc(&["-ptx", "-std=c++14", "k.cu"], &["k.ptx"]).ok();
+        let run = project.assert_same_as_nvcc(&["-ptx", LIGHT_HEADERS, "k.cu"], &["k.ptx"]).ok();
         assert_eq!(run.says(&["cuda_idle.h(1): warning"]).ran("scan"), scans);
     }
 }

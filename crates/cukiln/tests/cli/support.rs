@@ -9,6 +9,9 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 
 pub const CUKILN: &str = env!("CARGO_BIN_EXE_cukiln");
 
+/// For tests that do not depend on the standard. Its headers take half the time.
+pub const LIGHT_HEADERS: &str = "-std=c++14";
+
 /// CUDA 13.0, installed on first use, unless `CUKILN_TEST_TOOLKIT` names another toolkit.
 pub static TOOLKIT: LazyLock<PathBuf> =
     LazyLock::new(|| std::env::var_os("CUKILN_TEST_TOOLKIT").map_or_else(|| install("13.0"), PathBuf::from));
@@ -24,7 +27,7 @@ static WARM_ENTRIES: LazyLock<PathBuf> = LazyLock::new(|| {
     // The second compile turns the first one's text into proofs.
     for text in ["#include <cstdio>\n", "#include <cstdio>\n\n"] {
         project.write("empty.cu", text);
-        for command in ["build //...", "nvcc -c empty.cu", "nvcc -O2 -c empty.cu"] {
+        for command in ["build //...", "nvcc -c empty.cu", "nvcc -O2 -c empty.cu", "nvcc -std=c++14 -c empty.cu"] {
             project.cukiln(command).ok();
         }
     }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::linking::{cases, device_definitions};
+use crate::linking::{ONE_SEED, cases, device_definitions};
 use crate::support::{CUKILN, Project, Run, TOOLKIT, repository};
 
 pub const SHAPES: &str = "-- //... -//errors/...";
@@ -75,6 +75,7 @@ impl Drop for Bazel {
 
 fn every_shape_links(version: &str) -> Bazel {
     let bazel = Bazel::with_shapes(&format!("bazel-{version}-shapes"), version);
+    bazel.project.edit(".bazelrc", "archs=sm_90", &format!("archs=sm_90 {ONE_SEED}"));
     let run = bazel.run(&format!("build --config=store {SHAPES}")).ok();
     assert!(!run.noted("run whole") && !run.noted("not sliced, because of cicc's flag `--"), "{run:#?}");
     run.says(&["each have their own copy of the device variables of `//two_shared_libraries:base`"]);
