@@ -37,8 +37,8 @@ impl Pipeline<'_> {
         let Some(host_pass) = self.host_preprocessing().filter(|&it| it != index && is_possible) else {
             return Ok(None);
         };
-        // If cicc warns, GCC must preprocess after all. Only a sliced host pass makes up for that.
-        if self.ciccs().count() == 1 && !self.has_host_proofs()? {
+        // If cicc warns, GCC must preprocess after all. Only a sliced host pass, or other compiles, make up for that.
+        if self.ciccs().count() == 1 && self.is_first_compile() && !self.has_host_proofs()? {
             return Ok(None);
         }
         let host = self.preprocess(host_pass)?;

@@ -172,6 +172,11 @@ impl<'a> Pipeline<'a> {
         (0..self.plan.commands.len()).filter(|&index| self.plan.commands[index].role == Role::Cicc)
     }
 
+    /// Of this process.
+    fn is_first_compile(&self) -> bool {
+        self.delay == 0
+    }
+
     fn has_host_pass(&self) -> bool {
         self.plan.index_of(Role::Cudafe).is_some()
     }
