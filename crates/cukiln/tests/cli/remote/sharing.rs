@@ -88,13 +88,13 @@ fn the_launcher_shares_by_the_environment_and_readers_upload_nothing() {
     let (_, local) = compile(&project, CUKILN);
     assert_eq!(server.blobs().len(), 0);
     project.env.remove("CUKILN_REMOTE_UPLOAD_LOCAL_RESULTS");
-    assert_eq!(compile(&project, CUKILN).0, 1);
+    assert_eq!(compile(&project, CUKILN).0, 2, "with nothing proven, GCC makes both passes");
 
     // The same cukiln, compiled on another machine, is not the same file.
     project.run("sh", &["-c", &format!("cp '{CUKILN}' other && echo >> other && rm k.o k.d")]).ok();
     assert!(compile(&project, project.root.join("other").to_str().unwrap()) == (0, local));
     project.env.insert("CUKILN_REMOTE_ACCEPT_CACHED", "0".into());
-    assert_eq!(compile(&project, CUKILN).0, 1);
+    assert_eq!(compile(&project, CUKILN).0, 2);
 }
 
 #[test]
