@@ -106,7 +106,9 @@ impl Files {
         Ok((digest, after))
     }
 
-    /// As [`Self::digest`], with one reading for the digest and the contents. It is for builds that have no journal.
+    /// As [`Self::digest`], with one reading for the digest and the contents.
+    ///
+    /// It tells the journal nothing, since a build that runs a step keeps none.
     pub fn read(&self, path: &Path, contents: &mut Vec<u8>) -> io::Result<(Digest, Signature)> {
         let (now, mut file) = (Stamp::now(), std::fs::File::open(path)?);
         file.read_to_end(contents)?;

@@ -1,6 +1,6 @@
 //! Preprocesses and slices, once for all the architectures that take the same branches.
 //!
-//! The text is never stored: it is large, and the entry for the whole compile makes that unnecessary.
+//! These steps are not cached: the text is large, and the entry for the whole compile makes that unnecessary.
 
 use std::path::Path;
 
