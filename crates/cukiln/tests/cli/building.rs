@@ -31,13 +31,14 @@ fn the_examples_build_and_a_second_build_starts_no_process() {
 #[test]
 fn checkouts_get_equal_bytes_on_the_fast_path_and_share_a_cache() {
     let build = "cuda_binary(name = 'app', srcs = ['app.cu'], copts = ['-lineinfo'], rdc = True)";
-    let [one, mut other] = ["checkout", "another checkout é"].map(|name| project(name, build, &[("app.cu", PROGRAM)]));
+    let [one, other] = ["checkout", "another checkout é"].map(|name| project(name, build, &[("app.cu", PROGRAM)]));
+    // Line information records the source's time, and the two may have been written in different seconds.
+    other.run("touch", &["-r", one.root.join("app.cu").to_str().unwrap(), "app.cu"]).ok();
     assert!(!one.cukiln("build app").ok().noted("not sliced"));
     other.cukiln("build app").ok();
     assert!(one.read("cukiln-bin/app") == other.read("cukiln-bin/app"));
     other.cukiln("clean").ok();
-    other.env.insert("CUKILN_CACHE_DIR", one.outside.join("cache"));
-    assert_eq!(other.cukiln("build app").ok().steps(), [""; 0]);
+    assert_eq!(other.with_cache_of(&one).cukiln("build app").ok().steps(), [""; 0]);
 }
 
 #[test]

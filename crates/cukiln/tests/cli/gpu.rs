@@ -35,7 +35,11 @@ fn every_link_shape_gives_right_answers_under_bazel() {
 #[test]
 #[ignore = "needs a GPU"]
 fn random_graphs_give_right_answers() {
-    seeds().for_each(|seed| drop(Graph::random(seed).build(&format!("gpu-graph-{seed}")).cukiln("test //:test").ok()));
+    for seed in seeds() {
+        let project = Project::new(&format!("gpu-graph-{seed}"));
+        Graph::random(seed).build_in(&project);
+        project.cukiln("test //:test").ok();
+    }
 }
 
 #[test]

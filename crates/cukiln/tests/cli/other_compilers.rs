@@ -31,9 +31,10 @@ fn conda_forges_toolkit_links_every_shape_and_keeps_the_promise() {
         assert!(table.lines().any(|line| line.ends_with(" counter") && line.contains("PROTECTED")), "{table}");
     }
     for seed in 0..3 {
-        Graph::random(seed).build_in(&with_cuda_12_9(Project::new("conda-graph")));
+        Graph::random(seed).build_in(&with_cuda_12_9(Project::new("conda-graph")).with_cache_of(&project));
     }
-    check_slicing_cases(&with_cuda_12_9(Project::copy_of("conda-slicing", "tests/cases/slicing", "")));
+    let slicing = Project::copy_of("conda-slicing", "tests/cases/slicing", "");
+    check_slicing_cases(&with_cuda_12_9(slicing).with_cache_of(&project));
 }
 
 #[test]

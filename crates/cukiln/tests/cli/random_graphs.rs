@@ -145,12 +145,6 @@ impl Graph {
     }
 
     /// Builds `//:test`, whose exit status says whether every count was right.
-    pub fn build(&self, name: &str) -> Project {
-        let project = Project::new(name);
-        self.build_in(&project);
-        project
-    }
-
     pub fn build_in(&self, project: &Project) {
         self.write_sources(project);
         project.write("BUILD", self.build_file(false));
@@ -166,9 +160,12 @@ impl Graph {
 
 #[test]
 fn random_graphs_link_and_hold_each_device_variable_once() {
+    // Graphs have many compiles in common.
+    let shared = Project::new("graphs");
     for seed in seeds() {
-        let graph = Graph::random(seed);
-        let program = graph.build(&format!("graph-{seed}")).read("cukiln-bin/test");
+        let (graph, project) = (Graph::random(seed), Project::new(&format!("graph-{seed}")).with_cache_of(&shared));
+        graph.build_in(&project);
+        let program = project.read("cukiln-bin/test");
         for (index, node) in graph.0.iter().enumerate().filter(|(_, node)| node.rule != Rule::CcLibrary) {
             // A variable that the host never reads may be optimised away.
             let allowed = if index % 2 == 0 || !node.uses_lto { 1..=1 } else { 0..=1 };

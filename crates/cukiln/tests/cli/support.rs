@@ -82,9 +82,19 @@ impl Project {
     /// The directory stays after the test, to be looked at.
     pub fn new(name: &str) -> Self {
         let project = Self::with_empty_cache(name);
-        let copy = "mkdir ../cache && mkdir -m 700 ../cache/v1 && cp -r \"$0\" ../cache/v1";
-        project.run("sh", &["-c", copy, WARM_ENTRIES.to_str().unwrap()]).ok();
+        project.reset_cache();
         project
+    }
+
+    /// Leaves no result of this project's in it.
+    pub fn reset_cache(&self) {
+        let copy = "rm -rf ../cache && mkdir ../cache && mkdir -m 700 ../cache/v1 && cp -r \"$0\" ../cache/v1";
+        self.run("sh", &["-c", copy, WARM_ENTRIES.to_str().unwrap()]).ok();
+    }
+
+    pub fn with_cache_of(mut self, other: &Self) -> Self {
+        self.env.insert("CUKILN_CACHE_DIR", other.env["CUKILN_CACHE_DIR"].clone());
+        self
     }
 
     fn with_empty_cache(name: &str) -> Self {

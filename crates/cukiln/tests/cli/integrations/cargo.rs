@@ -61,8 +61,7 @@ fn a_build_script_tracks_headers_and_shares_the_store() {
     let run = cargo(&project, "build").ok();
     assert_eq!(["cudafe++", "ptxas", "nvlink"].map(|kind| run.ran(kind)), [2, 0, 0]);
 
-    let mut elsewhere = example("cargo-elsewhere");
-    elsewhere.env.insert("CUKILN_CACHE_DIR", project.env["CUKILN_CACHE_DIR"].clone());
+    let elsewhere = example("cargo-elsewhere").with_cache_of(&project);
     cargo(&elsewhere, "clean --package cukiln-example").ok();
     let run = cargo(&elsewhere, "build").ok().says(&["Compiling cukiln-example"]);
     assert_eq!(["cicc", "ptxas", "host compile"].map(|kind| run.ran(kind)), [0; 3]);
