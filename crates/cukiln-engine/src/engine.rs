@@ -145,6 +145,11 @@ impl Engine {
         self.files.digest_in_snapshot(path).map_or_else(|| self.digest(path), Ok)
     }
 
+    /// Of the program that this is.
+    pub fn own_digest(&self) -> io::Result<Digest> {
+        self.tool_digest(Path::new("/proc/self/exe"))
+    }
+
     /// Runs a step when a core and its memory are free, without looking in the store.
     pub fn execute(&self, step: &Step) -> Result<Outcome> {
         let outcome = self.execute_unchecked(step)?;

@@ -10,12 +10,16 @@ use std::sync::{Mutex, OnceLock, RwLock};
 
 use cukiln_disk::{Found, Signature, Stamp, journal};
 use rustc_hash::FxHashMap;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::memo::Table;
 use crate::{Digest, Key, Store};
 
 /// A larger file costs more to hash than its remembered digest costs to look up.
 const REMEMBER_ABOVE_BYTES: u64 = 512 << 10;
+/// The same, for a file that is also to be searched.
+const REMEMBER_FACTS_ABOVE_BYTES: u64 = 24 << 10;
 
 pub struct Files {
     pub working_directory: PathBuf,
@@ -106,19 +110,35 @@ impl Files {
         Ok((digest, after))
     }
 
-    /// As [`Self::digest`], with one reading for the digest and the contents.
+    /// As [`Self::digest`], and also what `study` makes of the contents. `topic` must tell it from any other study.
     ///
     /// It tells the journal nothing, since a build that runs a step keeps none.
-    pub fn read(&self, path: &Path, contents: &mut Vec<u8>) -> io::Result<(Digest, Signature)> {
+    pub fn study<T: Serialize + DeserializeOwned>(
+        &self,
+        store: &Store,
+        path: &Path,
+        topic: &Key,
+        study: impl FnOnce(&[u8]) -> T,
+    ) -> io::Result<(T, Digest, Signature)> {
         let (now, mut file) = (Stamp::now(), std::fs::File::open(path)?);
-        file.read_to_end(contents)?;
-        let signature = Signature::of(&file.metadata()?);
-        let digest = self.known_digest(&signature).unwrap_or_else(|| blake3::hash(contents));
-        // Otherwise it may have been written while it was read.
-        if signature.settled_before(now) {
-            self.digests.insert(signature, digest);
+        let metadata = file.metadata()?;
+        let before = Signature::of(&metadata);
+        let key =
+            (metadata.len() > REMEMBER_FACTS_ABOVE_BYTES).then(|| topic.clone().text(format!("{before:?}")).finish());
+        if let Some((facts, digest)) = key.and_then(|key| store.read(&key)) {
+            self.digests.insert(before, digest);
+            return Ok((facts, digest, before));
         }
-        Ok((digest, signature))
+        let mut contents = Vec::new();
+        file.read_to_end(&mut contents)?;
+        let after = Signature::of(&file.metadata()?);
+        let (facts, digest) = (study(&contents), self.known_digest(&after).unwrap_or_else(|| blake3::hash(&contents)));
+        // Otherwise it may have been written while it was read.
+        if after == before && before.settled_before(now) {
+            self.digests.insert(before, digest);
+            key.inspect(|key| store.write(key, &(&facts, digest)));
+        }
+        Ok((facts, digest, after))
     }
 
     pub fn is_sound_blob(&self, store: &Store, path: &Path, digest: &Digest) -> bool {

@@ -9,12 +9,13 @@ use std::path::{Path, PathBuf};
 use cukiln_disk::{Found, Signature, Stamp};
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::questions::Questions;
 
 use crate::summary::{Checks, Expected, Summary};
-use crate::{Digest, Engine};
+use crate::{Digest, Engine, Key};
 
 /// Builds write into their own directories, so with few names to check it is better not to rely on the signature.
 const NAMES_CHECKED_SINGLY: usize = 32;
@@ -147,11 +148,22 @@ impl<'e> Observer<'e> {
         self.record(path, self.engine.files.digest(&self.engine.store, path));
     }
 
-    /// As [`Self::file`], for a caller that needs the contents too. They are empty if it cannot be read.
-    pub fn read(&mut self, path: &Path) -> Vec<u8> {
-        let mut contents = Vec::new();
-        self.record(path, self.engine.files.read(path, &mut contents));
-        contents
+    /// As [`Self::file`], and also gives what `study` makes of the contents, unless they cannot be read.
+    ///
+    /// That is remembered for a large file, so `topic` must cover everything else that it depends on.
+    pub fn study<T: Serialize + DeserializeOwned>(
+        &mut self,
+        path: &Path,
+        topic: &str,
+        study: impl FnOnce(&[u8]) -> T,
+    ) -> Option<T> {
+        let Engine { files, store, .. } = self.engine;
+        let key = self.engine.own_digest().map(|own| Key::new(topic).digest(&own));
+        let found = key.and_then(|key| files.study(store, path, &key, study));
+        self.repeatable &= found.is_ok();
+        let (facts, digest, signature) = found.ok()?;
+        self.record(path, Ok((digest, signature)));
+        Some(facts)
     }
 
     fn record(&mut self, path: &Path, found: std::io::Result<(Digest, Signature)>) {

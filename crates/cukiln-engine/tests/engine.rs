@@ -117,6 +117,29 @@ fn a_result_is_reused_only_while_what_it_observed_holds() {
 }
 
 #[test]
+fn a_large_file_is_studied_once_for_each_topic_and_each_change() {
+    let directory = tempfile::tempdir().unwrap();
+    let (header, calls) = (directory.path().join("header"), AtomicUsize::new(0));
+    let first_byte = |topic: &str, key: &str| {
+        let compute = |observer: &mut Observer| {
+            let study = |text: &[u8]| (calls.fetch_add(1, SeqCst), text[0]).1;
+            Ok(Outcome { stdout: Vec::from_iter(observer.study(&header, topic, study)), ..Outcome::default() })
+        };
+        let outcome = engine(&directory, Jobs::Count(1)).0.cached(&Key::new(key), "", "", compute).unwrap();
+        (outcome.messages(), calls.swap(0, SeqCst))
+    };
+    assert_eq!(first_byte("topic", "one"), (String::new(), 0));
+    fs_err::write(&header, "a".repeat(100_000)).unwrap();
+    assert_eq!(first_byte("topic", "one"), ("a".into(), 1));
+    assert_eq!(first_byte("topic", "two"), ("a".into(), 0));
+    assert_eq!(first_byte("another topic", "three"), ("a".into(), 1));
+    let old_time = header.metadata().unwrap().modified().unwrap();
+    fs_err::write(&header, "b".repeat(100_000)).unwrap();
+    std::fs::File::open(&header).unwrap().set_modified(old_time).unwrap();
+    assert_eq!(first_byte("topic", "two"), ("b".into(), 1), "a result that came from memory is observed too");
+}
+
+#[test]
 fn collecting_waits_for_a_build_and_removes_only_the_stores_own_files() {
     let directory = tempfile::tempdir().unwrap();
     let (engine, _) = engine(&directory, Jobs::Count(1));

@@ -67,7 +67,7 @@ fn read_keyed_environment() -> Vec<(String, String)> {
 
 /// A key that covers the environment in which tools are found and run, and the cukiln that runs them.
 pub fn environment_key(engine: &Engine, kind: &str) -> Result<Key> {
-    let own = engine.tool_digest(Path::new("/proc/self/exe"))?;
+    let own = engine.own_digest()?;
     let path = std::env::var_os("PATH").unwrap_or_default();
     let key = Key::new(kind).locally(|key| key.about("cukiln").digest(&own).about("`PATH`").text(path));
     Ok(key.environment(&keyed_environment()).about("its command"))

@@ -5,17 +5,12 @@
 use std::path::{Path, PathBuf};
 
 use cukiln_engine::Observer;
-use memchr::{memmem, memrchr};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
-use crate::arch_tests::without_comments;
+use crate::header_facts::{Directive, HeaderFacts, is_untrackable};
 use crate::host::flag_values;
 use crate::libraries::normalise;
-
-const CLOCK_MACROS: [&str; 3] = ["__DATE__", "__TIME__", "__TIMESTAMP__"];
-/// These read a file that no compiler reports.
-const EMBEDDING_DIRECTIVES: [&str; 3] = [".incbin", ".include \\\"", "#embed"];
 
 /// Which of the user's files a compile read, and which includes which. Paths are relative and normalised.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -39,7 +34,6 @@ pub struct SearchPath {
     dirs: Vec<PathBuf>,
     /// Names given to `-include`.
     forced: Vec<String>,
-
     defines_read_the_clock: bool,
 }
 
@@ -72,19 +66,17 @@ impl SearchPath {
             explained.extend(lookup.find(Some(Path::new("")), name));
         }
         for file in files {
-            let text = lookup.observer.read(file);
-            if is_untrackable(&text) {
+            let facts = HeaderFacts::of(file, lookup.observer);
+            if facts.is_untrackable {
                 lookup.observer.never_reuse();
             }
-            for directive in directives(&text) {
-                let own = file.parent().filter(|_| directive.quoted);
-                let beside = own.filter(|own| !directive.skips && lookup.observer.exists(own, directive.name));
-                let beside = beside.map(|own| normalise(&own.join(directive.name))).filter(|it| read.contains(it));
-                let found = beside.or_else(|| lookup.find(own, directive.name));
-                let Some(to) = found.filter(|found| read.contains(found) && directive.includes) else { continue };
-                if file.is_relative() && to.is_relative() {
-                    let line = memchr::memchr_iter(b'\n', &text[..directive.offset]).count() + 1;
-                    let certain = is_certain(&text[..directive.offset]);
+            for Directive { name, quoted, skips, includes, place } in facts.directives {
+                let own = file.parent().filter(|_| quoted);
+                let beside = own.filter(|own| !skips && lookup.observer.exists(own, &name));
+                let beside = beside.map(|own| normalise(&own.join(&name))).filter(|it| read.contains(it));
+                let found = beside.or_else(|| lookup.find(own, &name));
+                let Some(to) = found.filter(|found| read.contains(found) && includes) else { continue };
+                if let Some((line, certain)) = place.filter(|_| to.is_relative()) {
                     graph.includes.push(Include { from: normalise(file), line, to: to.clone(), certain });
                 }
                 explained.insert(to);
@@ -127,52 +119,4 @@ impl Lookup<'_, '_> {
         }
         quoted.or_else(|| self.angled[name].clone())
     }
-}
-
-struct Directive<'t> {
-    offset: usize,
-    name: &'t str,
-    quoted: bool,
-    /// `#include_next`.
-    skips: bool,
-    /// False for `__has_include`, which only looks.
-    includes: bool,
-}
-
-fn directives(text: &[u8]) -> impl Iterator<Item = Directive<'_>> {
-    memmem::find_iter(text, b"include").filter_map(|offset| {
-        let includes = text[..offset].trim_ascii_end().ends_with(b"#");
-        let rest = &text[offset + "include".len()..];
-        let skips = rest.starts_with(b"_next");
-        let rest = rest.trim_prefix(b"_next").trim_ascii_start();
-        let rest = if includes { rest } else { rest.strip_prefix(b"(")?.trim_ascii_start() };
-        let (&open, rest) = rest.split_first().filter(|(open, _)| matches!(open, b'"' | b'<'))?;
-        let length = memchr::memchr2(if open == b'"' { b'"' } else { b'>' }, b'\n', rest)?;
-        Some(Directive { offset, name: str::from_utf8(&rest[..length]).ok()?, quoted: open == b'"', skips, includes })
-    })
-}
-
-fn line_before(text: &[u8]) -> &[u8] {
-    &text[memrchr(b'\n', text).map_or(0, |newline| newline + 1)..]
-}
-
-/// Whether text makes the output depend on the clock, or on a file that cannot be tracked.
-fn is_untrackable(text: &[u8]) -> bool {
-    let has_any =
-        |text: &[u8], words: [&str; 3]| words.iter().any(|word| memmem::find(text, word.as_bytes()).is_some());
-    // A comment that mentions the clock must not switch caching off.
-    has_any(text, EMBEDDING_DIRECTIVES)
-        || (has_any(text, CLOCK_MACROS) && without_comments(text).is_none_or(|code| has_any(&code, CLOCK_MACROS)))
-}
-
-/// Whether a directive after `before` is outside comments and conditions, an include guard aside.
-fn is_certain(before: &[u8]) -> bool {
-    let in_comment = memmem::rfind(before, b"/*") > memmem::rfind(before, b"*/");
-    let lines = before.split(|&byte| byte == b'\n').filter_map(|line| line.trim_ascii().strip_prefix(b"#"));
-    let lines: Vec<_> = lines.map(<[u8]>::trim_ascii).collect();
-    let has_guard =
-        matches!(lines[..], [first, second, ..] if first.starts_with(b"ifndef") && second.starts_with(b"define"));
-    let count = |word: &[u8]| lines.iter().filter(|line| line.starts_with(word)).count();
-    let starts_line = line_before(before).trim_ascii().ends_with(b"#") && line_before(before).trim_ascii().len() == 1;
-    starts_line && !in_comment && count(b"if") <= count(b"endif") + usize::from(has_guard)
 }

@@ -7,6 +7,7 @@ mod command_line;
 mod compile;
 mod depfile;
 mod device_pass;
+mod header_facts;
 mod host;
 mod host_pass;
 mod includes;

@@ -117,11 +117,10 @@ impl Output {
         if needs_a_marker || self.is_since_13 {
             self.was_system = is_system;
         }
-        let spelling = names.spelling(token);
-        self.bytes.extend_from_slice(spelling);
+        names.spell_into(&mut self.bytes, token);
         self.has_begun_line = true;
         if token.kind == Kind::Literal {
-            self.line += memchr::memchr_iter(b'\n', spelling).count() as u32;
+            self.line += memchr::memchr_iter(b'\n', names.spelling(token)).count() as u32;
         }
     }
 

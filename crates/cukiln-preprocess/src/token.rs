@@ -151,6 +151,15 @@ impl Names {
     pub fn spelling(&self, token: Token) -> &[u8] {
         &self.0[token.symbol as usize]
     }
+
+    /// Half of all tokens are one character, which needs no lookup.
+    #[inline(always)]
+    pub fn spell_into(&self, text: &mut Vec<u8>, token: Token) {
+        match token.symbol {
+            ..FIRST_WORD => text.push(token.symbol as u8),
+            _ => text.extend_from_slice(self.spelling(token)),
+        }
+    }
 }
 
 /// A string literal that holds `text`.

@@ -42,11 +42,12 @@ impl Pipeline<'_> {
             return Ok(None);
         }
         let host = self.preprocess(host_pass)?;
-        let Some(real) = host.outcome.outputs.values().next().filter(|_| host.outcome.is_clean()) else {
-            return Ok(None);
-        };
+        let Some(real) = host.outcome.outputs.values().next() else { return Ok(None) };
         let size = real.size()?;
-        let learn = || self.noting_doubt(self.learn_from(host_pass, real, room::FOR_HEADERS.try_take(size)?));
+        let learn = || match host.outcome.is_clean() {
+            true => self.noting_doubt(self.learn_from(host_pass, real, room::FOR_HEADERS.try_take(size)?)),
+            false => self.noting_doubt(Err(anyhow::anyhow!("it had something to say about the host pass"))),
+        };
         let mut imitator = self.imitator.get_or_init(|| learn().into()).lock().unwrap();
         Ok(imitator.as_mut().and_then(|imitator| {
             let share = room::FOR_TEXTS.take(size);

@@ -358,4 +358,7 @@ fn gcc_preprocesses_for_the_device_only_where_it_may_have_something_to_say() {
         let run = project.assert_same_as_nvcc(&["-c", "k.cu", "-lineinfo", "-Xcompiler", "-Wcomment"], &["k.o"]);
         assert_eq!((run.ran("preprocess"), run.stderr.is_empty()), (gcc_runs, gcc_runs == 1), "{run:#?}");
     }
+    project.write("scale.h", "#define SCALE 2\n#warning in every pass\n");
+    let run = project.assert_same_as_nvcc(&["-c", "k.cu", "-lineinfo", "-Xcompiler", "-Wcomment"], &["k.o"]).ok();
+    assert!(run.noted("something to say about the host pass"), "{run:#?}");
 }
