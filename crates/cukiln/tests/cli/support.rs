@@ -82,14 +82,9 @@ impl Project {
     /// The directory stays after the test, to be looked at.
     pub fn new(name: &str) -> Self {
         let project = Self::with_empty_cache(name);
-        project.reset_cache();
+        let copy = "mkdir ../cache && mkdir -m 700 ../cache/v1 && cp -r \"$0\" ../cache/v1";
+        project.run("sh", &["-c", copy, WARM_ENTRIES.to_str().unwrap()]).ok();
         project
-    }
-
-    /// Leaves no result of this project's in it.
-    pub fn reset_cache(&self) {
-        let copy = "rm -rf ../cache && mkdir ../cache && mkdir -m 700 ../cache/v1 && cp -r \"$0\" ../cache/v1";
-        self.run("sh", &["-c", copy, WARM_ENTRIES.to_str().unwrap()]).ok();
     }
 
     pub fn with_cache_of(mut self, other: &Self) -> Self {

@@ -76,10 +76,11 @@ fn library(name: &str, attributes: &str) -> Project {
     Project::with_files(name, &[("BUILD.bazel", &build), ("k.cu", KERNEL)])
 }
 
-/// Builds as another user would, with no result in the local store, and also gives every output.
+/// Builds as a new user would, with an empty local store, and also gives every output.
 fn build_afresh(project: &Project, args: &str) -> (Run, Outputs) {
-    project.reset_cache();
-    let _ = std::fs::remove_dir_all(project.root.join("cukiln-out"));
+    for directory in [project.outside.join("cache"), project.root.join("cukiln-out")] {
+        let _ = std::fs::remove_dir_all(directory);
+    }
     let run = project.cukiln(&format!("build {args}")).ok();
     let bin = project.root.join("cukiln-bin");
     let read = |path: PathBuf| (path.strip_prefix(&bin).unwrap().to_owned(), fs_err::read(path).unwrap());
