@@ -119,7 +119,7 @@ impl Files {
         path: &Path,
         topic: &Key,
         study: impl FnOnce(&[u8]) -> T,
-    ) -> io::Result<(T, Digest, Signature)> {
+    ) -> io::Result<(T, (Digest, Signature))> {
         let (now, mut file) = (Stamp::now(), std::fs::File::open(path)?);
         let metadata = file.metadata()?;
         let before = Signature::of(&metadata);
@@ -127,7 +127,7 @@ impl Files {
             (metadata.len() > REMEMBER_FACTS_ABOVE_BYTES).then(|| topic.clone().text(format!("{before:?}")).finish());
         if let Some((facts, digest)) = key.and_then(|key| store.read(&key)) {
             self.digests.insert(before, digest);
-            return Ok((facts, digest, before));
+            return Ok((facts, (digest, before)));
         }
         let mut contents = Vec::new();
         file.read_to_end(&mut contents)?;
@@ -138,7 +138,7 @@ impl Files {
             self.digests.insert(before, digest);
             key.inspect(|key| store.write(key, &(&facts, digest)));
         }
-        Ok((facts, digest, after))
+        Ok((facts, (digest, after)))
     }
 
     pub fn is_sound_blob(&self, store: &Store, path: &Path, digest: &Digest) -> bool {

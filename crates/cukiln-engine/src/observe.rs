@@ -145,7 +145,7 @@ impl<'e> Observer<'e> {
     }
 
     pub fn file(&mut self, path: &Path) {
-        self.record(path, self.engine.files.digest(&self.engine.store, path));
+        self.record(path, self.engine.files.digest(&self.engine.store, path).ok());
     }
 
     /// As [`Self::file`], and also gives what `study` makes of the contents, unless they cannot be read.
@@ -159,16 +159,14 @@ impl<'e> Observer<'e> {
     ) -> Option<T> {
         let Engine { files, store, .. } = self.engine;
         let key = self.engine.own_digest().map(|own| Key::new(topic).digest(&own));
-        let found = key.and_then(|key| files.study(store, path, &key, study));
-        self.repeatable &= found.is_ok();
-        let (facts, digest, signature) = found.ok()?;
-        self.record(path, Ok((digest, signature)));
-        Some(facts)
+        let (facts, found) = key.and_then(|key| files.study(store, path, &key, study)).ok().unzip();
+        self.record(path, found);
+        facts
     }
 
-    fn record(&mut self, path: &Path, found: std::io::Result<(Digest, Signature)>) {
+    fn record(&mut self, path: &Path, found: Option<(Digest, Signature)>) {
         match found {
-            Ok((digest, signature)) if signature.settled_before(self.started) => {
+            Some((digest, signature)) if signature.settled_before(self.started) => {
                 self.observations.files.push((path.to_owned(), Some(signature), digest));
             }
             _ => self.repeatable = false,

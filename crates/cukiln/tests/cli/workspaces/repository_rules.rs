@@ -62,7 +62,7 @@ fn an_archive_is_verified_patched_stored_once_and_then_needs_no_server() {
     declare(&project, &patched);
     assert_eq!(project.cukiln("run app").code, 15);
     declare(&other, &patched);
-    other.env.insert("CUKILN_CACHE_DIR", project.outside.join("cache"));
+    other = other.with_cache_of(&project);
     let run = other.cukiln("run app --nofetch");
     assert!(run.code == 15 && run.steps().is_empty() && !run.stderr.contains("Fetching"), "{run:#?}");
     assert_eq!(server.requests(), [""; 0]);
